@@ -22,6 +22,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 from gpudoctor.report import gather
 from tests.report.support import CATALOG, as_json, report_of, server
 
+OUTLIERS = 3
 DEEPDIFF = """
 import json, pathlib, sys
 from deepdiff import DeepDiff
@@ -32,46 +33,65 @@ print(sum(bool(DeepDiff(first, other, exclude_regex_paths=noise)) for other in o
 DIFF = 'for file in "$0"/*; do diff "$0/node0000.json" "$file" > /dev/null || echo; done | wc -l'
 
 
-def write_cluster(folder: Path, nodes: int) -> None:
+def write_cluster(directory: Path, nodes: int) -> None:
+    """Write a report for each node, three of them outliers."""
     details = gather.details(server(), CATALOG)
-    odd = {
+    outliers = {
         nodes // 4: {"cards": 7},
         nodes // 2: {"driver": "570.86.15"},
         nodes - 1: {"variables": {"CUDA_VISIBLE_DEVICES": "0"}},
     }
     for node in range(nodes):
-        report = report_of(server(seed=node, **odd.get(node, {})), details=details)
-        (folder / f"node{node:04}.json").write_text(as_json(report))
+        report = report_of(server(seed=node, **outliers.get(node, {})), details=details)
+        (directory / f"node{node:04}.json").write_text(as_json(report))
 
 
 def measure(command: list[str]) -> tuple[float, int]:
-    """Seconds, and how many nodes it calls odd."""
+    """Return the seconds that a tool takes, and how many outliers it finds."""
     start = time.perf_counter()
-    answer = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    return time.perf_counter() - start, answer if isinstance(answer, int) else len(answer["odd"])
+    done = subprocess.run(command, capture_output=True, check=True)
+    seconds = time.perf_counter() - start
+    answer = json.loads(done.stdout)
+    if isinstance(answer, int):
+        return seconds, answer
+    return seconds, len(answer["odd"])
+
+
+def tool_commands(directory: str) -> dict[str, list[str]]:
+    """Return the command of each tool that is installed."""
+    commands = {
+        "gpudoctor": [sys.executable, "-m", "gpudoctor", "compare", directory, "--json"],
+        "diff": ["sh", "-c", DIFF, directory],
+    }
+    if importlib.util.find_spec("deepdiff"):
+        commands["DeepDiff"] = [sys.executable, "-c", DEEPDIFF, directory]
+    return commands
 
 
 def main() -> None:
+    """Time the tools in turns, and print a line for each."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        write_cluster(Path(folder), args.nodes)
-        runs = {
-            "gpudoctor": [sys.executable, "-m", "gpudoctor", "compare", folder, "--json"],
-            "diff": ["sh", "-c", DIFF, folder],
-        }
-        if importlib.util.find_spec("deepdiff"):
-            runs["DeepDiff"] = [sys.executable, "-c", DEEPDIFF, folder]
-        rounds = [{name: measure(command) for name, command in runs.items()} for _ in range(args.rounds)]
-    for name in runs:
-        seconds = statistics.median(turn[name][0] for turn in rounds)
-        ratio = statistics.median(turn["gpudoctor"][0] / turn[name][0] for turn in rounds)
-        print(
-            f"{name:10} {seconds:6.2f} s  {rounds[0][name][1]:4} odd  gpudoctor takes {ratio:.2f} of its time"
+
+    times: dict[str, list[float]] = {}
+    found: dict[str, int] = {}
+    with tempfile.TemporaryDirectory() as directory:
+        write_cluster(Path(directory), args.nodes)
+        for _ in range(args.rounds):
+            for name, command in tool_commands(directory).items():
+                seconds, found[name] = measure(command)
+                times.setdefault(name, []).append(seconds)
+
+    for name, taken in times.items():
+        seconds = statistics.median(taken)
+        ratio = statistics.median(
+            ours / theirs for ours, theirs in zip(times["gpudoctor"], taken, strict=True)
         )
-    sys.exit(int(rounds[0]["gpudoctor"][1] != 3))
+        print(f"{name:10} {seconds:6.2f} s  {found[name]:4} odd  gpudoctor takes {ratio:.2f} of its time")
+    if found["gpudoctor"] != OUTLIERS:
+        sys.exit(1)
 
 
 if __name__ == "__main__":

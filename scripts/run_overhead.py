@@ -20,35 +20,42 @@ TURNS = 20
 SCRIPT = "def train():\n    import torch\n"
 
 
-def seconds(command: list[str]) -> float:
+def time_command(command: list[str]) -> float:
     start = time.perf_counter()
     subprocess.run(command, stdin=subprocess.DEVNULL, check=True)
     return time.perf_counter() - start
 
 
+def measure(script: Path, python: str, run: list[str]) -> dict[str, list[float]]:
+    """Return the seconds of each turn: for plain python, for `run` after an edit, and for `run` again."""
+    times: dict[str, list[float]] = {"python": [], "run, after an edit": [], "run, repeated": []}
+    for turn in range(TURNS):
+        script.write_text(f"{SCRIPT}# {turn}\n")
+        times["python"].append(time_command([python, str(script)]))
+        times["run, after an edit"].append(time_command([*run, str(script)]))
+        times["run, repeated"].append(time_command([*run, str(script)]))
+    return times
+
+
 def main() -> int:
-    with tempfile.TemporaryDirectory() as folder:
-        script = Path(folder, "train.py")
+    """Prepare the environment with a first run, then measure and print a table. Return the exit status."""
+    run = [sys.executable, "-m", "gpudoctor", "run", *sys.argv[1:]]
+    with tempfile.TemporaryDirectory() as directory:
+        script = Path(directory, "train.py")
         script.write_text(SCRIPT)
-        run = [sys.executable, "-m", "gpudoctor", "run", *sys.argv[1:]]
         first = subprocess.run([*run, "--json", str(script)], stdout=subprocess.PIPE, check=False)
         if first.returncode:
             return first.returncode
-        plain = [f"{json.loads(first.stdout)['environment']}/bin/python", str(script)]
-        times: dict[str, list[float]] = {"python": [], "run, after an edit": [], "run, repeated": []}
-        for turn in range(TURNS):
-            script.write_text(f"{SCRIPT}# {turn}\n")
-            times["python"].append(seconds(plain))
-            times["run, after an edit"].append(seconds([*run, str(script)]))
-            times["run, repeated"].append(seconds([*run, str(script)]))
-    added = {
-        name: [a - b for a, b in zip(taken, times["python"], strict=True)] for name, taken in times.items()
-    }
+        environment = json.loads(first.stdout)["environment"]
+        times = measure(script, f"{environment}/bin/python", run)
+
+    median_added = {}
     print(f"{'':20}{'median':>8}{'added':>8}{'at most':>9}")
     for name, taken in times.items():
-        middle, extra = statistics.median(taken), statistics.median(added[name])
-        print(f"{name:20}{middle:8.3f}{extra:8.3f}{max(added[name]):9.3f}")
-    return int(statistics.median(added["run, repeated"]) > LIMIT_S)
+        added = [seconds - plain for seconds, plain in zip(taken, times["python"], strict=True)]
+        median_added[name] = statistics.median(added)
+        print(f"{name:20}{statistics.median(taken):8.3f}{median_added[name]:8.3f}{max(added):9.3f}")
+    return int(median_added["run, repeated"] > LIMIT_S)
 
 
 if __name__ == "__main__":

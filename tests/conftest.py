@@ -1,23 +1,38 @@
+import atexit
 import os
+import shutil
 import signal
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
-from gpudoctor.catalog import load_catalog
+from gpudoctor.catalog import read_catalog
+from gpudoctor.db.load import choose_database, load_catalog
+from gpudoctor.system import paths
+from tests.support.frozen_releases import write_frozen_copy
+
+_SCRATCH = Path(tempfile.mkdtemp(prefix="gpudoctor-tests-"))
+atexit.register(shutil.rmtree, _SCRATCH, ignore_errors=True)
 
 # The developer's own overlays and updates of the database must not reach the tests.
 for _name in ("XDG_CONFIG_HOME", "XDG_DATA_HOME"):
-    os.environ[_name] = os.path.join(tempfile.gettempdir(), f"gpudoctor-tests-{os.getpid()}", _name.lower())
+    os.environ[_name] = str(_SCRATCH / _name.lower())
 
-pytest_plugins = ["tests.support.real_torch", "tests.support.world"]
+# The bundled data is replaced here, not in a fixture, because some tests are parametrized by it.
+_LIVE_DATA = paths.bundled()
+_FROZEN_DATA = write_frozen_copy(_LIVE_DATA, _SCRATCH / "compat_db")
+paths.bundled = lambda: _FROZEN_DATA
+
+pytest_plugins = ["tests.support.portable", "tests.support.real_torch", "tests.support.world"]
 
 # Under nohup, or as a background job, the tests' children would inherit these as ignored.
-for _number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
-    if signal.getsignal(_number) == signal.SIG_IGN:
+for _name in ("SIGHUP", "SIGINT", "SIGQUIT"):
+    _number = getattr(signal, _name, None)  # Windows has only SIGINT
+    if _number is not None and signal.getsignal(_number) == signal.SIG_IGN:
         signal.signal(_number, lambda *_: None)
 
 settings.register_profile(
@@ -31,7 +46,31 @@ providers.is_local_module_file = lambda path: False
 
 @pytest.fixture(scope="session")
 def catalog():
+    """The database with its releases frozen, as `load_catalog` returns it in all tests."""
     return load_catalog()
+
+
+@pytest.fixture(scope="session")
+def live_catalog():
+    """The database as it ships, for tests of the data itself."""
+    return read_catalog(_LIVE_DATA)
+
+
+@pytest.fixture(autouse=True)
+def live_data_for_live_tests(request):
+    """Let the tests that read the real indexes compare them with the data as it ships."""
+    if not request.node.get_closest_marker("live"):
+        yield
+        return
+    with mock.patch.object(paths, "bundled", return_value=_LIVE_DATA):
+        _forget_catalog()
+        yield
+    _forget_catalog()
+
+
+def _forget_catalog():
+    choose_database.cache_clear()
+    load_catalog.cache_clear()
 
 
 def pytest_collection_modifyitems(items):

@@ -9,9 +9,9 @@ import msgspec
 import pytest
 
 from gpudoctor import api
-from gpudoctor.catalog import load_catalog
-from gpudoctor.machine import Python
-from gpudoctor.probes.described import describe
+from gpudoctor.catalog.describe import describe
+from gpudoctor.db.load import load_catalog
+from gpudoctor.model.machine import Python
 
 MANUAL = (Path(__file__).parents[1] / "docs/api.md").read_text()
 
@@ -108,8 +108,8 @@ def test_wrong_values_are_refused(words, options, said):
 
 
 def test_wrong_requests_are_usage_errors(application, tmp_path):
-    with pytest.raises(api.UsageError, match="does not install pandas"):
-        api.plan("pandas", machine=application[0])
+    with pytest.raises(api.UsageError, match="is not a requirement"):
+        api.plan("pandas=2", machine=application[0])
     with pytest.raises(api.UsageError, match="takes a tuple"):
         api.install(machine=application[0], options=api.Options(requirements="r.txt"))
     with pytest.raises(api.UsageError, match="does not exist"):

@@ -1,22 +1,25 @@
+import re
 import shutil
 
 import pytest
 
-from gpudoctor.catalog import database_folder, gfx, read_catalog
+from gpudoctor.catalog import builds, gfx, read_catalog
 from gpudoctor.catalog.names import find_gpu
 from gpudoctor.db import consistency
-from gpudoctor.errors import GpuDoctorError, UsageError
+from gpudoctor.model.errors import GpuDoctorError, UsageError
+from gpudoctor.system import paths
+from tests.support.frozen_releases import write_frozen_copy
 
 
-def test_the_tables_agree_with_each_other(catalog):
-    assert [*consistency.faults(catalog), *consistency.flaws(catalog)] == []
-    targets = {target for _, build in consistency.every_build(catalog) for target in build.targets}
-    assert {t for t in targets if not t.startswith("compute_")} - catalog.archs.keys() == {"gfx1250"}
+def test_the_tables_agree_with_each_other(live_catalog):
+    assert [*consistency.errors(live_catalog), *consistency.warnings(live_catalog)] == []
+    targets = {target for _, build in builds.every_build(live_catalog) for target in build.targets}
+    assert {t for t in targets if not t.startswith("compute_")} - live_catalog.archs.keys() == {"gfx1250"}
 
 
-def test_every_product_finds_its_own_architecture(catalog):
-    for arch in catalog.db.arch:
-        assert {find_gpu(product, catalog).arch for product in arch.products} == {arch.name}
+def test_every_product_finds_its_own_architecture(live_catalog):
+    for arch in live_catalog.db.arch:
+        assert {find_gpu(product, live_catalog).arch for product in arch.products} == {arch.name}
 
 
 @pytest.mark.parametrize(
@@ -60,8 +63,67 @@ def test_spellings_of_a_target(name, kernel, override):
 
 
 def test_an_unknown_key_is_refused(tmp_path):
-    folder = shutil.copytree(database_folder(), tmp_path / "db")
-    with (folder / "amd.toml").open("a") as file:
+    directory = shutil.copytree(paths.bundled(), tmp_path / "db")
+    with (directory / "amd.toml").open("a") as file:
         file.write("risky = true\n")
     with pytest.raises(GpuDoctorError, match="unknown field `risky`"):
-        read_catalog(folder)
+        read_catalog(directory)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_every_file_may_be_saved_as_windows_editors_do(encoding, tmp_path, catalog):
+    directory = shutil.copytree(paths.bundled(), tmp_path / "db")
+    for path in directory.rglob("*.toml"):
+        path.write_text(path.read_text(encoding="utf-8"), encoding=encoding, newline="\r\n")
+    saved = read_catalog(directory)
+    for table in ("db", "errors", "imports", "systems"):
+        assert getattr(saved, table) == getattr(catalog, table)
+
+
+NEWER_DATA = """
+[sources]
+newer = "https://example.org/newer"
+
+[[series]]
+releases = [{ torch = "9.0.0", torchvision = "9.0.0", torchaudio = "9.0.0" }]
+python = ">=3.12"
+glibc = "2.28"
+claim = { sources = ["newer"], checked = 2026-01-01, confidence = "documented" }
+
+[[line]]
+name = "cu990"
+route = "cuda13"
+index = "https://download.pytorch.org/whl/cu990"
+
+  [[line.span]]
+  release = ">=2.14"
+  platforms = ["linux-x86_64"]
+  claim = { sources = ["pypi"], checked = 2026-01-01, confidence = "documented" }
+
+[[quirk]]
+text = "A problem of the new line."
+effect = "note"
+lines = ["cu990"]
+claim = { sources = ["newer"], checked = 2026-01-01, confidence = "documented" }
+
+[[quirk]]
+text = "A problem that was found later."
+effect = "note"
+claim = { sources = ["pypi"], checked = 2026-01-01, confidence = "documented" }
+"""
+
+
+def test_the_frozen_copy_leaves_out_newer_builds_and_nothing_else(tmp_path, catalog):
+    def build_names(catalog):
+        return [(platform, build.title) for platform, build in builds.every_build(catalog)]
+
+    newer = shutil.copytree(paths.bundled(), tmp_path / "newer")
+    (newer / "zz-newer.toml").write_text(NEWER_DATA)
+    lines = newer / "lines-cuda.toml"
+    lines.write_text(re.sub(r'release = ">=2.9,.*', 'release = ">=2.9"', lines.read_text(), count=1))
+    assert ("linux-x86_64", "torch 2.16.0 for CUDA 13.0") in build_names(read_catalog(newer))
+
+    frozen = read_catalog(write_frozen_copy(newer, tmp_path / "frozen"))
+    assert build_names(frozen) == build_names(catalog)
+    assert frozen.db.quirk[-1].text == "A problem that was found later."
+    assert list(consistency.warnings(frozen)) == []

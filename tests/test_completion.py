@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from gpudoctor.cli.completion import candidates
+from gpudoctor.cli.commands.completion import candidates
 from tests.support.shells import SHELLS, shell_command, shell_variables
 
 TYPED = {
@@ -69,7 +69,9 @@ def test_tab_completes_in_a_real_shell(shell, tmp_path, pytestconfig):
     (tmp_path / "train.py").touch()
     if shell in ("bash", "zsh"):
         setup = 'eval "$(gpudoctor completion)"; note() { echo "$*" >> completed; }'
-        completed = by_pressing_tab(command, setup + "; bindkey -e" * (shell == "zsh"), tmp_path, variables)
+        if shell == "zsh":
+            setup += "; bindkey -e"
+        completed = by_pressing_tab(command, setup, tmp_path, variables)
         assert completed == [line.replace("'", "") for line in TYPED.values()]
         assert list((tmp_path / "home").iterdir()) == []
         return

@@ -5,8 +5,8 @@ import venv
 
 import pytest
 
-from gpudoctor.install.persistence import write_hook
-from gpudoctor.machine import Startup
+from gpudoctor.environment.hook import write_hook
+from gpudoctor.model.machine import Startup
 from gpudoctor.payloads import hook
 from tests.support.machines import put
 
@@ -71,11 +71,11 @@ def test_it_stops_when_its_build_is_gone(site_packages):
 
 
 def test_it_follows_its_card_to_another_slot_and_stops_when_it_is_gone(tmp_path, monkeypatch):
-    monkeypatch.setattr(hook, "_PCI", str(tmp_path))
+    monkeypatch.setattr(hook, "_PCI_DEVICES", str(tmp_path))
     put(tmp_path, "0000:04:00.0/vendor", "0x1002")
     put(tmp_path, "0000:04:00.0/device", "0x73df")
-    assert hook._present("0000:03:00.0", "1002:73df")
-    assert not hook._present("0000:04:00.0", "1002:744c")
+    assert hook._is_card_present("0000:03:00.0", "1002:73df")
+    assert not hook._is_card_present("0000:04:00.0", "1002:744c")
 
 
 def test_a_damaged_hook_does_not_stop_python(site_packages):

@@ -1,16 +1,18 @@
-import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from packaging.requirements import Requirement
 
-from gpudoctor.catalog import gfx, load_catalog
+from gpudoctor.catalog import Catalog, gfx
+from gpudoctor.catalog.describe import describe
+from gpudoctor.db.load import load_catalog
 from gpudoctor.diagnose import diagnose
-from gpudoctor.errors import UsageError
-from gpudoctor.machine import InstalledTorch, Nvidia, Python, Vulkan, VulkanDevice
+from gpudoctor.model.errors import UsageError
+from gpudoctor.model.machine import InstalledTorch, Nvidia, Python, Vulkan, VulkanDevice
+from gpudoctor.model.request import Request
 from gpudoctor.plan import plan
-from gpudoctor.plan.words import parse_requests
-from gpudoctor.probes.described import describe
+from gpudoctor.plan.requests import parse_requests
 
 CATALOG = load_catalog()
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
@@ -25,9 +27,13 @@ SAFE_OVERRIDES = {
 
 def machine_with(*gpus, os=None, python="3.12.3", driver=None, packages=None, **system):
     machine = describe(gpus, os, Python(python, packages=packages or {}), CATALOG)
-    return msgspec.structs.replace(
-        machine, nvidia=Nvidia(driver=driver), system=msgspec.structs.replace(machine.system, **system)
-    )
+    return replace(machine, nvidia=Nvidia(driver=driver), system=replace(machine.system, **system))
+
+
+def machine_with_memory(memory_by_card):
+    machine = machine_with(*memory_by_card)
+    gpus = tuple(replace(gpu, memory_mib=memory_by_card[gpu.name]) for gpu in machine.gpus)
+    return replace(machine, gpus=gpus)
 
 
 def first(machine, *words, **options):
@@ -58,9 +64,9 @@ def check_candidate(candidate, machine):
             assert any(card // 10 == int(t[3:]) // 10 and card >= int(t[3:]) for t in build.targets)
             assert int(machine.nvidia.driver[:3]) >= DRIVER_FLOORS[build.line.runtime[:2]]
         elif OVERRIDE in env:
-            poses_as = gfx.from_override(env[OVERRIDE])
-            assert poses_as in build.targets
-            assert gpu.arch in SAFE_OVERRIDES[poses_as] or (build.line.name == "rocm5.2" and candidate.risk)
+            runs_as = gfx.from_override(env[OVERRIDE])
+            assert runs_as in build.targets
+            assert gpu.arch in SAFE_OVERRIDES[runs_as] or (build.line.name == "rocm5.2" and candidate.risk)
         elif build.targets:
             assert gpu.arch in build.targets
         if candidate.backend == "rocm":
@@ -71,13 +77,13 @@ def check_candidate(candidate, machine):
 
 
 @settings(max_examples=250)
-@given(machines)
-def test_no_candidate_lacks_the_cards_code_or_exceeds_its_driver(machine):
-    result = plan(machine, parse_requests(["torchvision"], CATALOG)[0], CATALOG)
-    for rung in result.ladder:
-        for candidate in rung:
+@given(machine=machines)
+def test_no_candidate_lacks_the_cards_code_or_exceeds_its_driver(machine, live_catalog):
+    result = plan(machine, Request(companions=("torchvision",)), live_catalog)
+    for route in result.routes:
+        for candidate in route:
             check_candidate(candidate, machine)
-        assert all(Requirement(text) for text in rung[0].as_json()["requirements"])
+        assert all(Requirement(text) for text in route[0].as_json()["requirements"])
     routes = [candidate.build.route.name for candidate in result.candidates]
     assert len(set(routes)) == len(routes) <= 5
     assert "cpu" not in routes[:-1]
@@ -85,17 +91,15 @@ def test_no_candidate_lacks_the_cards_code_or_exceeds_its_driver(machine):
 
 
 @pytest.mark.parametrize("arch", CATALOG.archs)
-def test_what_the_planner_installs_the_diagnosis_accepts(arch):
+def test_what_the_planner_installs_the_diagnosis_accepts(arch, live_catalog):
     machine = machine_with(arch, python="3.10.12", driver="580.95.05")
-    for candidate in plan(machine, parse_requests([], CATALOG)[0], CATALOG).candidates[:-1]:
+    for candidate in plan(machine, Request(), live_catalog).candidates[:-1]:
         check_candidate(candidate, machine)
         build = candidate.build
-        version = f"{build.release}+rocm10.3.0a20261201" if "*" in build.local else build.pin(build.release)
+        version = f"{build.release}+rocm10.3.0a20261201" if build.is_nightly else build.pin(build.release)
         torch = InstalledTorch(version, candidate.backend, build.line.runtime)
-        after = msgspec.structs.replace(
-            machine, python=Python("3.10.12", torch=torch, startup=candidate.startup)
-        )
-        assert [finding for finding in diagnose(after, CATALOG) if finding.severity == "error"] == []
+        after = replace(machine, python=Python("3.10.12", torch=torch, startup=candidate.startup))
+        assert [finding for finding in diagnose(after, live_catalog) if finding.severity == "error"] == []
 
 
 def test_a_pinned_torch_brings_matched_companions():
@@ -143,9 +147,16 @@ def test_an_old_radeon_on_windows_gets_directml():
     ]  # fmt: skip
 
 
+@pytest.mark.parametrize(("os_name", "expected"), [("windows", {"AMD_ENABLE_LLPC": "1"}), ("linux", {})])
+def test_amds_windows_driver_gets_its_other_shader_compiler_for_vulkan(os_name, expected):
+    machine = machine_with("RX 5700 XT")
+    machine = replace(machine, system=replace(machine.system, os=os_name))
+    assert first(machine, backend="vulkan")["env"] == expected
+
+
 @pytest.mark.parametrize(("value", "masked"), [("1", True), ("0", False), ("", False)])
 def test_a_device_number_that_the_bridge_cannot_honour_is_masked(value, masked):
-    machine = msgspec.structs.replace(machine_with("RX 580"), variables={"CUDA_VISIBLE_DEVICES": value})
+    machine = replace(machine_with("RX 580"), variables={"CUDA_VISIBLE_DEVICES": value})
     assert bool(first(machine)["masks"]) == masked
 
 
@@ -160,14 +171,37 @@ def test_a_device_number_that_the_bridge_cannot_honour_is_masked(value, masked):
     ],
 )
 def test_the_better_card_is_chosen(cards, chosen):
-    machine = machine_with(*cards)
-    gpus = tuple(msgspec.structs.replace(gpu, memory_mib=cards[gpu.name]) for gpu in machine.gpus)
-    assert first(msgspec.structs.replace(machine, gpus=gpus))["gpus"] == [chosen]
+    assert first(machine_with_memory(cards))["gpus"] == [chosen]
+
+
+@pytest.mark.parametrize(
+    ("behind", "cards", "chosen"),
+    [
+        ("rocm", {"GTX 1650": 4000, "RX 7900 XTX": 24000}, "RX 7900 XTX"),
+        ("xpu", {"GTX 1650": 4000, "Arc A770": 16000}, "Arc A770"),
+        ("cuda", {"RX 6400": 4000, "RTX 4090": 24000}, "RTX 4090"),
+        ("rocm", {"Tesla P40": 24000, "RX 7800 XT": 16000}, "RX 7800 XT"),
+    ],
+)
+def test_a_card_does_not_lose_because_another_vendor_has_a_newer_torch(behind, cards, chosen):
+    catalog = catalog_where_backend_stops(behind, "<2.14")
+    assert [gpu.name for gpu in plan(machine_with_memory(cards), Request(), catalog).cards] == [chosen]
+
+
+def catalog_where_backend_stops(backend, specifier):
+    lines = []
+    for line in CATALOG.db.line:
+        route = CATALOG.routes[line.route]
+        spans = line.span
+        if (route.framework, route.backend) == ("torch", backend):
+            spans = tuple(replace(span, release=f"{span.release},{specifier}") for span in spans)
+        lines.append(replace(line, span=spans))
+    return Catalog(replace(CATALOG.db, line=tuple(lines)), CATALOG.origin, CATALOG.directory)
 
 
 def test_an_override_for_one_gpu_is_masked_too():
     variables = {f"{OVERRIDE}_1": "10.3.0"}
-    assert first(msgspec.structs.replace(machine_with("RX 9070"), variables=variables))["masks"] == variables
+    assert first(replace(machine_with("RX 9070"), variables=variables))["masks"] == variables
 
 
 def test_a_later_companion_that_no_longer_pins_torch():
@@ -181,7 +215,7 @@ def test_a_backend_picks_its_vendors_card():
 
 def test_a_software_device_gets_the_release_that_a_card_would():
     lavapipe = VulkanDevice("llvmpipe", "10005:0000", "cpu", "1.3")
-    machine = msgspec.structs.replace(
+    machine = replace(
         machine_with(),
         vulkan=Vulkan("ok", devices=(lavapipe,)),
         variables={"GPUDOCTOR_VULKAN_DEVICE": "llvm"},

@@ -1,14 +1,18 @@
 import sys
 import time
-from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import pytest
+from msgspec.structs import replace
 
-from gpudoctor.errors import UsageError
-from gpudoctor.machine import Vulkan
+from gpudoctor.environment import metadata
+from gpudoctor.model.errors import UsageError
+from gpudoctor.model.machine import Vulkan
 from gpudoctor.probes import amd, gpus, nvidia, packages, pci, python, system
+from gpudoctor.probes.children import ask_vulkan
 from gpudoctor.probes.runner import Probe, ask, ask_child
+from gpudoctor.system import process
 from tests.support.machines import detect, put
 
 
@@ -19,7 +23,7 @@ from tests.support.machines import detect, put
         ("while True: print('retrying')", "timed-out", "no answer in 1 s"),
         ("import os; os.kill(os.getpid(), 11)", "crashed", "SIGSEGV"),
         ("import os; os.write(1, bytes(range(128, 256)) + b'\\nlast words')", "failed", "last words"),
-        ("print('@gpudoctor {\"devices\": 7}')", "failed", "made no sense"),
+        ("print('@gpudoctor {\"devices\": 7}')", "failed", "could not be read"),
         ("print('@gpudoctor {\"dev')", "failed", "@gpudoctor"),
         ("pass", "failed", "exit status 0"),
     ],
@@ -63,7 +67,7 @@ def test_an_old_nvml_with_missing_calls(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     answer = nvidia.ask_driver()
     assert (answer.state, answer.driver, answer.cuda) == ("ok", "470.256.02", 11040)
-    assert answer.cards == (nvidia.Card("Tesla K80", None, (3, 7), "0001:8a:00.0", "10de:102d"),)
+    assert answer.cards == (nvidia.NvmlCard("Tesla K80", None, (3, 7), "0001:8a:00.0", "10de:102d"),)
 
 
 @pytest.mark.parametrize(
@@ -82,32 +86,33 @@ def test_the_real_vulkan_loader_lists_lavapipe():
     assert device.features == ("bufferDeviceAddress", "shaderInt64", "synchronization2")
 
 
-def test_udev_lists_and_names_the_cards(catalog, monkeypatch):
-    def device(slot, pci_id, pci_class, **more):
-        return SimpleNamespace(sys_name=slot, properties={"PCI_ID": pci_id, "PCI_CLASS": pci_class, **more})
+def test_a_driver_newer_than_its_loader_reports_its_own_version():
+    vk = MagicMock(VK_MAKE_VERSION=lambda major, minor, patch: major << 22 | minor << 12 | patch)
+    driver_api = vk.VK_MAKE_VERSION(1, 4, 318)
+    vk.vkGetPhysicalDeviceProperties.return_value = MagicMock(apiVersion=driver_api, vendorID=1, deviceID=2)
+    vk.vkGetPhysicalDeviceMemoryProperties.return_value.memoryHeapCount = 0
+    assert ask_vulkan.describe(vk, None, loader=vk.VK_MAKE_VERSION(1, 3, 239))["api"] == "1.4.318"
 
-    listed = [
-        device("ffff:09:00.0", "10DE:28E0", "30200", ID_MODEL_FROM_DATABASE="AD107M [GeForce RTX 4060]"),
-        device("ffff:09:00.1", "10DE:22BE", "40300"),
-        device("ffff:02:00.0", "1A03:2000", "30000", DRIVER="ast"),
-        device("ffff:05:00.0", "1002:74A1", "120000", DRIVER="vfio-pci"),
+
+def test_udev_names_only_the_cards_that_nothing_else_has_named(catalog, monkeypatch):
+    devices = [
+        SimpleNamespace(sys_name="0000:01:00.0", properties={"ID_MODEL_FROM_DATABASE": "GP102"}),
+        SimpleNamespace(sys_name="0000:02:00.0", properties={"ID_MODEL_FROM_DATABASE": "Navi 22"}),
+        SimpleNamespace(sys_name="0000:03:00.0", properties={}),
     ]
-    context = SimpleNamespace(list_devices=lambda subsystem: listed)
+    context = SimpleNamespace(list_devices=lambda subsystem: devices)
     monkeypatch.setitem(sys.modules, "pyudev", SimpleNamespace(Context=lambda: context))
-
-    assert [(gpu.name, gpu.arch, gpu.driver) for gpu in gpus.on_bus(Path("/"), catalog)] == [
-        ("AMD CDNA 3 GPU [1002:74a1]", "gfx942", "vfio-pci"),
-        ("NVIDIA AD107M [GeForce RTX 4060]", "sm_89", ""),
+    cards = [
+        replace(pci.identify("10de:1b06", catalog), slot="0000:01:00.0"),
+        replace(pci.identify("1002:73df", catalog), slot="0000:02:00.0", name="AMD Radeon RX 6700 XT"),
+        replace(pci.identify("8086:56a0", catalog), slot="0000:03:00.0"),
     ]
 
+    names = [gpu.name for gpu in gpus.with_udev_names(cards, catalog)]
+    assert names == ["NVIDIA GP102", "AMD Radeon RX 6700 XT", cards[2].name]
 
-def test_without_udev_sysfs_gives_the_same_devices(catalog, monkeypatch):
-    def identities():
-        return [(d.slot, d.pci_id, d.pci_class, d.driver) for d in pci.probe(Path("/"), catalog)]
-
-    with_udev = identities()
     monkeypatch.setitem(sys.modules, "pyudev", None)
-    assert (pci.from_udev(), identities()) == (None, with_udev)
+    assert gpus.with_udev_names(cards, catalog) == cards
 
 
 def test_kfd_partitions_and_an_old_kernel(tmp_path):
@@ -139,6 +144,19 @@ def test_system_facts(tmp_path):
     assert (machine.system.secure_boot, machine.system.container) == (True, "docker")
     assert machine.system.families == ("ubuntu", "debian")
     assert machine.variables == {"HIP_VISIBLE_DEVICES": "0"}
+
+
+@pytest.mark.parametrize(("content", "enabled"), [("\x06\0\0\0\0", False), ("", None)])
+def test_secure_boot_that_is_off_or_unknown(content, enabled, tmp_path):
+    put(tmp_path, "sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c", content)
+    assert system.probe(tmp_path).secure_boot is enabled
+
+
+def test_the_probes_leave_slow_libraries_unimported():
+    code = "import sys, gpudoctor.probes.detection, gpudoctor.probes.linux; print(*sys.modules)"
+    imported = process.run([sys.executable, "-c", code], timeout=60).output.split()
+    assert "gpudoctor.environment.receipt" in imported
+    assert not {"packaging.requirements", "platformdirs", "pprint"} & set(imported)
 
 
 def test_a_variable_that_is_not_utf_8_can_be_reported():
@@ -193,7 +211,7 @@ def test_a_variable_that_is_not_utf_8_can_be_reported():
 def test_a_build_is_read_from_its_files(files, expected, tmp_path):
     for path, text in files.items():
         put(tmp_path, path, text)
-    torch = packages.torch(packages.find([tmp_path]))
+    torch = packages.torch(metadata.find_distributions([tmp_path]))
     assert (torch.version, torch.backend, torch.runtime, torch.targets) == expected
 
 
@@ -205,6 +223,7 @@ def test_the_target_python_is_the_given_then_the_active_then_the_default(tmp_pat
     for name in (".venv", "active", "given"):
         (tmp_path / name / "bin").mkdir(parents=True)
         (tmp_path / name / "bin/python").symlink_to(sys.executable)
+        (tmp_path / name / "pyvenv.cfg").touch()
     assert python.locate(None) == tmp_path / ".venv/bin/python"
     monkeypatch.setenv("CONDA_PREFIX", str(tmp_path / "active"))
     assert python.locate(None) == tmp_path / "active/bin/python"

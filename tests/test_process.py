@@ -3,7 +3,7 @@ import signal
 import sys
 import time
 
-from gpudoctor import process
+from gpudoctor.system import process
 
 
 def test_the_last_line_is_not_lost_when_the_reader_is_late(monkeypatch):

@@ -87,3 +87,11 @@ def test_a_card_that_is_slower_than_the_cpu_is_called_so(vulkan_python, plant):
         "torch.Tensor.__matmul__ = lambda a, b: (now.append(now[-1] + 6 * a.is_cuda), product(a, b))[1]"
     )
     assert "7.0 times slower than the CPU" in prove(vulkan_python, "vulkan", {}).detail
+
+
+def test_the_proof_counts_a_fallback_that_strict_mode_lets_pass(vulkan_python, plant):
+    plant(
+        "import os; del os.environ['TORCHVULKAN_STRICT']; torch.nn.Tanh.forward = lambda _, x: x.double().tanh().to(x)"
+    )
+    verdict = prove(vulkan_python, "vulkan", {})
+    assert verdict.outcome == "failed" and "ran on the CPU: aten::tanh in float64" in verdict.detail

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from gpudoctor import __version__
-from gpudoctor.cli import application
+from gpudoctor.cli.app import application
 from gpudoctor.cli.examples import EXAMPLES
 from gpudoctor.cli.verbose import command_line
 from tests.support.real_torch import gpudoctor
@@ -169,8 +169,8 @@ def test_a_question_that_would_land_in_a_file_is_not_asked(world):
 def crash(folder, *arguments):
     code = (
         "from gpudoctor import cli\nfrom gpudoctor.cli import options\n"
-        "def subject(*_): raise KeyError('https://ann:' + 's3' 'cret@host.example/a')\n"
-        "options.subject = subject\ncli.main()"
+        "def select_machine(*_, **__): raise KeyError('https://ann:' + 's3' 'cret@host.example/a')\n"
+        "options.select_machine = select_machine\ncli.main()"
     )
     variables = os.environ | {"XDG_STATE_HOME": str(folder / "state"), "TMPDIR": str(folder)}
     command = [sys.executable, "-c", code, "check", "--gpu", "RX 580", *arguments]

@@ -7,26 +7,23 @@ import datetime
 import os
 from collections.abc import Callable
 
-from gpudoctor import probes
 from gpudoctor.api.values import (
-    Event,
     Installation,
     Installed,
     InstallError,
     Interrupted,
-    Options,
     Plan,
 )
-from gpudoctor.catalog import load_catalog
+from gpudoctor.check.machine import detect as _detect
+from gpudoctor.db.load import load_catalog
 from gpudoctor.diagnose import diagnose as _diagnose
 from gpudoctor.diagnose import freshness
-from gpudoctor.diagnose.finding import Finding
-from gpudoctor.errors import GpuDoctorError, UsageError
-from gpudoctor.events import Attempt, Proposal, Question
-from gpudoctor.machine import Gpu, Machine
+from gpudoctor.model.errors import GpuDoctorError, UsageError
+from gpudoctor.model.events import Attempt, Candidate, Event, Proposal, Question
+from gpudoctor.model.finding import Finding
+from gpudoctor.model.machine import Gpu, Machine
+from gpudoctor.model.request import Options
 from gpudoctor.plan import Rejection
-from gpudoctor.plan.public import Candidate
-from gpudoctor.probes.python import locate
 
 __all__ = [
     "Attempt",
@@ -56,13 +53,14 @@ __all__ = [
 def detect(python: str | os.PathLike[str] | None = None) -> Machine:
     """Examine this computer and one environment: the one named, else the active one, else ./.venv.
 
+    Without any, it examines the Python that `python` runs, if that has a framework.
     It changes nothing, imports no framework, and uses no network.
     """
-    return probes.detect(locate(None if python is None else os.fspath(python)))
+    return _detect(None if python is None else os.fspath(python), load_catalog())
 
 
 def diagnose(machine: Machine | None = None) -> list[Finding]:
-    """What keeps the GPU from being used, root cause first. A healthy machine has no error among them."""
+    """Return what keeps the GPU from being used, root cause first. A healthy machine has no error among them."""
     catalog = load_catalog()
     return [*_diagnose(machine or detect(), catalog), *freshness.check(catalog, datetime.date.today())]
 
@@ -73,15 +71,19 @@ def plan(
     options: Options | None = None,
     progress: Callable[[Event], None] | None = None,
     local: bool = True,
+    resolve_application: bool = False,
 ) -> Plan:
-    """The builds that `install` would try, best first. It changes nothing.
+    """Return the builds that `install` would try, best first. It changes nothing.
 
     They are resolved against the indexes, unless `options.offline`. With `local=False` the machine is
-    someone else's, and neither this computer's settings nor the network are used.
+    someone else's, and neither this computer's settings nor the network are used. `resolve_application` then
+    still asks the indexes, if an application is named.
     """
     from gpudoctor.api import installing
 
-    return installing.plan(packages, machine or detect(), options or Options(), progress, local)
+    return installing.plan(
+        packages, machine or detect(), options or Options(), progress, local, resolve_application
+    )
 
 
 def install(
@@ -91,7 +93,7 @@ def install(
     progress: Callable[[Event], None] | None = None,
     confirm: Callable[[Question], bool] | None = None,
 ) -> Installation:
-    """Install each framework's best build aside, prove it, and only then move it into the environment.
+    """Install each framework's best build in a copy of the environment, prove it, and only then keep it.
 
     Without `confirm`, the ordinary questions are answered with yes and all others with no, as by `--yes`.
     Raises InstallError if no build passes, and UsageError if the request itself is wrong.

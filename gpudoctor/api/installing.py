@@ -1,77 +1,64 @@
 """`plan` and `install`, apart from the rest of the library because the installer is slow to import."""
 
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import cast, get_args
 
-from msgspec.structs import replace
+from gpudoctor.api.values import Installation, Installed, InstallError, Interrupted, Plan
+from gpudoctor.catalog import Catalog
+from gpudoctor.db.load import load_catalog
+from gpudoctor.install.application_jobs import ApplicationPlanner
+from gpudoctor.install.batch import Batch, Preview
+from gpudoctor.install.job import Job, prepare
+from gpudoctor.install.python import with_better_python
+from gpudoctor.install.target import with_current_environment
+from gpudoctor.model.errors import GpuDoctorError, UsageError
+from gpudoctor.model.events import Candidate, Event, Question, Reporter
+from gpudoctor.model.machine import Backend, Machine
+from gpudoctor.model.request import Options
+from gpudoctor.plan.addons import brings_packages
 
-from gpudoctor.api.values import (
-    Event,
-    Installation,
-    Installed,
-    InstallError,
-    Interrupted,
-    Options,
-    Plan,
-)
-from gpudoctor.catalog import load_catalog
-from gpudoctor.errors import GpuDoctorError, UsageError
-from gpudoctor.events import Attempt, Proposal, Question
-from gpudoctor.install import ladder, target, transaction
-from gpudoctor.install.batch import Batch, with_fitting_python
-from gpudoctor.install.preparation import Wish, prepare
-from gpudoctor.install.workspace import Workspace
-from gpudoctor.machine import Backend, Machine
-from gpudoctor.plan.public import Candidate
-from gpudoctor.probes.python import DEFAULT_ENVIRONMENT, locate
-
-Progress = Callable[[Event], None] | None
-
-
-class Relay:
-    """The installer's observer, which passes everything on as events."""
-
-    def __init__(self, progress: Progress, confirm: Callable[[Question], bool] | None = None) -> None:
-        self.send = progress or (lambda event: None)
-        self._confirm = confirm
-
-    def note(self, text: str) -> None:
-        self.send(Event("note", text))
-
-    def working(self, text: str) -> None:
-        self.send(Event("step", text))
-
-    def downloading(self, package: str, done: int, total: int) -> None:
-        self.send(Event("download", package, done=done, total=total))
-
-    def proposing(self, proposal: Proposal) -> None:
-        self.send(Event("proposal", f"Trying {proposal.candidate['name']}", proposal))
-
-    def attempted(self, attempt: Attempt) -> None:
-        self.send(Event("attempt", f"{attempt.outcome}: {attempt.name}: {attempt.detail}", attempt))
-
-    def confirm(self, question: Question) -> bool:
-        return self._confirm(question) if self._confirm else question.ordinary
+Listener = Callable[[Event], None] | None
 
 
 def plan(
-    packages: Sequence[str], machine: Machine, options: Options, progress: Progress, local: bool
+    packages: Sequence[str],
+    machine: Machine,
+    options: Options,
+    progress: Listener,
+    local: bool,
+    resolve_application: bool,
 ) -> Plan:
+    """Return the builds that `install` would try. See `gpudoctor.api.plan`."""
     _validate(packages, options)
-    batch = _batch(packages, machine, options, Relay(progress), local=local, ask=False)
-    return plan_of(batch, batch.preview(resolve=local))
+    catalog = load_catalog()
+    reporter = Reporter(progress)
+    jobs = prepare(machine, packages, options, reporter, catalog, foreign=not local)
+    uses_the_network = local or resolve_application
+
+    def change_python(jobs: list[Job]) -> list[Job]:
+        if local or machine.described:  # a report's Python is the one that its owner has
+            return with_better_python(jobs, reporter, catalog)
+        return jobs
+
+    if uses_the_network:
+        jobs = ApplicationPlanner(options, reporter, catalog, foreign=not local).fit(jobs, change_python)
+    else:
+        jobs = change_python(jobs)
+    batch = _make_batch(jobs, options, reporter, catalog)
+    return plan_of(batch, batch.preview(resolve=uses_the_network, foreign=not local))
 
 
-def plan_of(batch: Batch, ladders: list[list[dict[str, Any]]]) -> Plan:
+def plan_of(batch: Batch, preview: Preview) -> Plan:
+    """Return a batch's preview as the library's `Plan`."""
     return Plan(
-        batch.workspace.prefix,
-        tuple(job.request.framework for job in batch.jobs),
-        tuple(_candidate(entry) for entries in ladders for entry in entries),
-        tuple(batch.rejected),
-        tuple(batch.findings),
-        not batch.faulty and all(any(not entry.get("problem") for entry in entries) for entries in ladders),
+        environment=batch.target.location,
+        frameworks=tuple(job.request.framework for job in batch.jobs),
+        candidates=preview.candidates,
+        rejected=tuple(batch.log.rejected),
+        findings=tuple(batch.findings),
+        feasible=preview.feasible,
+        problem=preview.problem,
     )
 
 
@@ -79,12 +66,18 @@ def install(
     packages: Sequence[str],
     machine: Machine,
     options: Options,
-    progress: Progress,
+    progress: Listener,
     confirm: Callable[[Question], bool] | None,
 ) -> Installation:
+    """Install and prove each framework. See `gpudoctor.api.install`."""
     _validate(packages, options)
-    relay = Relay(progress, confirm)
-    batch = _batch(packages, _as_it_is_now(machine, relay), options, relay, local=True, ask=True)
+    catalog = load_catalog()
+    reporter = Reporter(progress, confirm)
+    machine = with_current_environment(machine, reporter, catalog)
+    jobs = prepare(machine, packages, options, reporter, catalog)
+    planner = ApplicationPlanner(options, reporter, catalog)
+    jobs = planner.fit(jobs, lambda jobs: with_better_python(jobs, reporter, catalog))
+    batch = _make_batch(jobs, options, reporter, catalog)
     try:
         batch.install()
     except UsageError:
@@ -93,79 +86,79 @@ def install(
         raise InstallError(error, _installation(batch)) from error
     except KeyboardInterrupt:
         raise Interrupted(_installation(batch)) from None
-    return _installation(batch)
+    installation = _installation(batch)
+    if installation.failed_packages:
+        names = ", ".join(installation.failed_packages)
+        problem = GpuDoctorError(
+            f"The framework is installed, but these packages cannot be used: {names}.",
+            "Fix the problem given for each one and run this again, or leave them out.",
+        )
+        raise InstallError(problem, installation)
+    return installation
 
 
 def _validate(packages: Sequence[str], options: Options) -> None:
-    """What the command line's parser checks for its users."""
-    for word in packages:
-        if not isinstance(word, str):
-            raise UsageError(f"{word!r} is not a package's name.", 'Give each by itself: "torch", "jax".')
-    if options.backend not in (None, *get_args(Backend)):
+    """Check what the command line's parser checks for its users."""
+    not_names = [word for word in cast(Sequence[object], packages) if not isinstance(word, str)]
+    if not_names:
         raise UsageError(
-            f"There is no backend {options.backend!r}.", f"Name one of: {', '.join(get_args(Backend))}."
+            f"{not_names[0]!r} is not a package's name.",
+            'Pass each name as its own argument: "torch", "jax".',
         )
-    if not (isinstance(options.timeout, int | float) and options.timeout > 0):
+    backends = get_args(Backend)
+    if options.backend not in (None, *backends):
+        raise UsageError(f"There is no backend {options.backend!r}.", f"Name one of: {', '.join(backends)}.")
+    is_duration = isinstance(options.timeout, int | float) and options.timeout > 0
+    if not is_duration:
         raise UsageError(
-            f"Options.timeout is {options.timeout!r}.", "Give seconds above 0; verify=False skips the proof."
+            f"Options.timeout is {options.timeout!r}.",
+            "Give a number of seconds above 0; verify=False skips the proof.",
         )
-    for name, value in (
-        ("requirements", options.requirements),
-        ("find_links", options.find_links),
-        ("mirrors", options.mirrors),
-    ):
-        if isinstance(value, str | Path):
-            raise UsageError(f"Options.{name} takes a tuple.", f"Write {name}=({str(value)!r},).")
+    _require_tuple("requirements", options.requirements)
+    _require_tuple("find_links", options.find_links)
+    _require_tuple("mirrors", options.mirrors)
 
 
-def _as_it_is_now(machine: Machine, relay: Relay) -> Machine:
-    """The caller's Machine may date from before another install, or from after one that was killed."""
-    python = machine.python
-    if python.prefix is None and not os.path.lexists(DEFAULT_ENVIRONMENT):
-        return machine
-    interpreter = Path(python.executable or "") if python.prefix else locate(str(DEFAULT_ENVIRONMENT))
-    if outcome := transaction.recover_if_idle(Workspace(target.prefix_of(python))):
-        relay.note(outcome)
-    return replace(machine, python=target.describe(interpreter))
+def _require_tuple(name: str, value: object) -> None:
+    if isinstance(value, str | Path):
+        raise UsageError(f"Options.{name} takes a tuple.", f"Write {name}=({str(value)!r},).")
 
 
-def _batch(
-    packages: Sequence[str], machine: Machine, options: Options, relay: Relay, *, local: bool, ask: bool
-) -> Batch:
-    catalog = load_catalog()
-    wish = Wish(
-        tuple(packages),
-        tuple(options.requirements),
-        options.backend,
-        options.upgrade,
-        options.from_source,
-        options.offline,
-        tuple(map(str, options.find_links)),
-        tuple(options.mirrors),
-    )
-    planned = prepare(machine, wish, relay, catalog, foreign=not local)
-    if local or machine.described:  # a report's Python is the one that its owner has
-        planned = with_fitting_python(planned, relay, catalog, ask)
-    batch = Batch(planned, ladder.Options(options.verify, options.timeout, options.retry), relay, catalog)
+def _make_batch(jobs: list[Job], options: Options, reporter: Reporter, catalog: Catalog) -> Batch:
+    batch = Batch(jobs, options, reporter, catalog)
     for finding in batch.findings:
-        relay.send(Event("finding", finding.title, finding))
+        reporter.finding(finding)
     return batch
 
 
 def _installation(batch: Batch) -> Installation:
-    python = batch.machine.python
+    python = batch.target.machine.python
+    interpreter = None
+    if python.prefix and python.executable:
+        interpreter = Path(python.executable)
+    installed = []
+    for job, result in zip(batch.jobs, batch.results, strict=False):
+        receipt = result.receipt
+        # An earlier command's packages are not this one's success or failure.
+        packages = receipt.package_verdicts if brings_packages(job.request) else {}
+        candidate = cast(Candidate, receipt.candidate)
+        installed.append(
+            Installed(
+                candidate,
+                receipt.proof,
+                receipt.date,
+                result.changed,
+                receipt.capabilities,
+                receipt.passed_over,
+                receipt.fixes,
+                packages,
+            )
+        )
     return Installation(
-        batch.workspace.prefix,
-        Path(python.executable) if python.prefix and python.executable else None,
-        tuple(
-            Installed(_candidate(done.receipt.candidate), done.receipt.proof, done.receipt.date, done.changed)
-            for done in batch.done
-        ),
-        tuple(batch.attempts),
-        tuple(batch.rejected),
-        tuple(batch.findings),
+        environment=batch.target.location,
+        python=interpreter,
+        installed=tuple(installed),
+        attempts=tuple(batch.log.attempts),
+        rejected=tuple(batch.log.rejected),
+        findings=tuple(batch.findings),
     )
-
-
-def _candidate(entry: dict[str, Any]) -> Candidate:
-    return cast(Candidate, entry)

@@ -1,1 +1,1 @@
-"""Says whether a GPU is right and worth using. Start at `suite.py`; `payloads/bench/` does the measuring."""
+"""Measures whether a GPU is correct and worth using. Start at `core.py`; `payloads/bench/` does the timing."""

@@ -1,25 +1,26 @@
 """What a run finds. These records are its JSON and its saved file, so fields are only added, with defaults."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Literal
 
-import msgspec
-
-from gpudoctor.record import Record
+from gpudoctor.catalog.peaks import Positive
+from gpudoctor.model.record import Record
 
 WORKLOADS = ("linear", "mlp", "cnn", "transformer")
 FORMATS = ("fp32", "fp16", "bf16")
 TASKS = (*WORKLOADS, *FORMATS, "transfer", "bandwidth", "sweep", "memory")
-"""In the order that they run. Filling the memory comes last, as the likeliest to upset a driver."""
+"""In the order that they run. Filling the memory comes last, as the likeliest to crash a driver."""
 
-Outcome = Literal[
+TaskOutcome = Literal[
     "passed", "unsupported", "wrong-results", "out-of-memory", "crashed", "hung", "failed", "skipped"
 ]
-SOUND = ("passed", "unsupported")
-Positive = Annotated[float, msgspec.Meta(gt=0)]
+CORRECT_OUTCOMES = ("passed", "unsupported")
+DeviceKind = Literal["gpu", "software", "cpu"]
 
 
-class Timing(Record):
+class StepTiming(Record):
+    """How long a repeated step takes."""
+
     first_ms: float
     median_ms: Positive
     spread_ms: float
@@ -27,33 +28,39 @@ class Timing(Record):
     steps: int
 
 
-class Result(Record):
-    """How one task ended. The figures that it reached before a failure are kept."""
+class TaskResult(Record):
+    """How one task ended. The measurements that it made before a failure are kept."""
 
     name: str
-    outcome: Outcome
+    outcome: TaskOutcome
     correct: bool
     detail: str = ""
     fallbacks: tuple[str, ...] = ()
     """The operations that the backend ran on the CPU."""
 
 
-class Workload(Result):
+class WorkloadResult(TaskResult):
+    """A model's training, or one size of all-reduce. The errors are relative to the reference run."""
+
     error: float | None = None
     gradient_error: float | None = None
-    device: Timing | None = None
-    cpu: Timing | None = None
+    device: StepTiming | None = None
+    cpu: StepTiming | None = None
     speedup: float | None = None
 
 
-class Matmul(Result):
+class MatmulResult(TaskResult):
+    """Matrix products in one number format."""
+
     size: int | None = None
     error: float | None = None
     tflops: Positive | None = None
     peak_share: float | None = None
 
 
-class Transfer(Result):
+class TransferResult(TaskResult):
+    """The cost of launching an operation, and of copying to and from the device."""
+
     launch_us: Positive | None = None
     cpu_launch_us: Positive | None = None
     readback_us: Positive | None = None
@@ -61,12 +68,16 @@ class Transfer(Result):
     from_device_gb_s: Positive | None = None
 
 
-class Bandwidth(Result):
+class BandwidthResult(TaskResult):
+    """The speed of a copy within the device."""
+
     gb_s: Positive | None = None
     peak_share: float | None = None
 
 
-class Memory(Result):
+class MemoryResult(TaskResult):
+    """How much memory the device has, and how much of it was written and read back."""
+
     total_bytes: int | None = None
     free_bytes: int | None = None
     usable_bytes: int | None = None
@@ -75,7 +86,9 @@ class Memory(Result):
     refused: bool = False
 
 
-class Point(Record):
+class SweepPoint(Record):
+    """One size of model and batch, timed on the device and on the CPU."""
+
     width: int
     batch: int
     parameters: int
@@ -87,29 +100,35 @@ class Point(Record):
         return self.cpu_ms / self.device_ms
 
 
-class Sweep(Result):
-    points: tuple[Point, ...] = ()
+class SweepResult(TaskResult):
+    """One model at growing sizes."""
+
+    points: tuple[SweepPoint, ...] = ()
     """By the work of a step, the least first."""
-    crossover: Point | None = None
+    crossover: SweepPoint | None = None
     """The device wins here and at every later point."""
     stopped: Literal["time", "memory"] | None = None
 
 
-class Incident(Record):
+class StressIncident(Record):
+    """A failure, `seconds` into a stress test."""
+
     seconds: float
-    outcome: Outcome
+    outcome: TaskOutcome
     detail: str
 
 
-class Stress(Result):
+class StressResult(TaskResult):
+    """A stress test. Its outcome is that of the first incident."""
+
     seconds: float = 0
     rounds: int = 0
-    incidents: tuple[Incident, ...] = ()
+    incidents: tuple[StressIncident, ...] = ()
     slowdown: float | None = None
     """The time of the same work near the end, over that at the start."""
 
 
-class Link(Record):
+class PcieLink(Record):
     """The narrowest PCIe link between a card and the processor."""
 
     lanes: int
@@ -117,36 +136,43 @@ class Link(Record):
     card_lanes: int
 
 
-class Hint(Record):
+class DeviceHint(Record):
+    """A likely reason why a device is slower than it could be."""
+
     code: str
     text: str
 
 
-class Device(Record):
+class DeviceResult(Record):
+    """One device's task results, and the conclusions from them."""
+
     index: int
     name: str
-    kind: Literal["gpu", "software", "cpu"]
+    kind: DeviceKind
     correct: bool = True
-    workloads: tuple[Workload, ...] = ()
-    matmul: tuple[Matmul, ...] = ()
+    workloads: tuple[WorkloadResult, ...] = ()
+    matmul: tuple[MatmulResult, ...] = ()
     precision: str | None = None
     """The format to train in."""
-    transfer: Transfer | None = None
-    bandwidth: Bandwidth | None = None
-    sweep: Sweep | None = None
-    memory: Memory | None = None
-    stress: Stress | None = None
-    link: Link | None = None
+    transfer: TransferResult | None = None
+    bandwidth: BandwidthResult | None = None
+    sweep: SweepResult | None = None
+    memory: MemoryResult | None = None
+    stress: StressResult | None = None
+    link: PcieLink | None = None
     peak_sources: tuple[str, ...] = ()
-    hints: tuple[Hint, ...] = ()
+    hints: tuple[DeviceHint, ...] = ()
     verdict: tuple[str, ...] = ()
 
-    def results(self) -> Iterator[Result]:
+    def results(self) -> Iterator[TaskResult]:
+        """Return the result of every task that this device was given."""
         others = (self.transfer, self.bandwidth, self.sweep, self.memory, self.stress)
         return filter(None, (*self.workloads, *self.matmul, *others))
 
 
-class Distributed(Record):
+class ProcessGroup(Record):
+    """The ranks of a `--distributed` run."""
+
     library: str
     processes: int
     nodes: int
@@ -154,13 +180,13 @@ class Distributed(Record):
     """By workload: what each rank's link carried, which compares across numbers of ranks."""
 
 
-class Bench(Record):
-    """`device` and `workloads` are the first device's; `correct` is of them all."""
+class BenchRun(Record):
+    """A whole run. `device` and `workloads` are the first device's; `correct` covers all devices."""
 
     backend: str
     device: str
     correct: bool
-    workloads: tuple[Workload, ...]
+    workloads: tuple[WorkloadResult, ...]
     torch: str | None = None
     notes: tuple[str, ...] = ()
     framework: str = "torch"
@@ -168,6 +194,6 @@ class Bench(Record):
     driver: str = ""
     date: str = ""
     quick: bool = False
-    devices: tuple[Device, ...] = ()
-    distributed: Distributed | None = None
+    devices: tuple[DeviceResult, ...] = ()
+    distributed: ProcessGroup | None = None
     summary: tuple[str, ...] = ()

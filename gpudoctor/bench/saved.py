@@ -7,16 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import platformdirs
 
-from gpudoctor.install import storage
-from gpudoctor.record import Record
+from gpudoctor.model.record import Record
+from gpudoctor.system import paths, storage
 
 FORMAT = 1
-LARGEST_BYTES = 4 << 20
+MAX_FILE_BYTES = 4 << 20
 
 
-class _Promised(Record):
+class _RequiredFields(Record):
     """What a reader of the last run may rely on."""
 
     format: int
@@ -29,29 +28,46 @@ class _Promised(Record):
 
 
 def remember(prefix: Path, run: dict[str, Any]) -> None:
-    """In the environment if gpudoctor has a folder there, else in the cache. Failing to is no error."""
-    inside, cached = _places(prefix)
+    """Keep a run in the environment if gpudoctor has a directory there, else in the cache. Errors are ignored."""
+    destinations = [_path_in_cache(prefix)]
+    in_environment = _path_in_environment(prefix)
+    if os.path.isdir(in_environment.parent):
+        destinations.insert(0, in_environment)
     content = msgspec.json.encode({**run, "format": FORMAT})
-    for path in (inside, cached) if os.path.isdir(inside.parent) else (cached,):
+    for path in destinations:
         with contextlib.suppress(OSError):
             storage.write(path, content)
             return
 
 
 def last_bench(prefix: Path) -> dict[str, Any] | None:
-    """The last run's JSON object; `summary` holds lines of plain text. A damaged or newer file counts as none."""
+    """Return the JSON object of an environment's last run, if any. Its `summary` holds lines of plain text."""
     runs = []
-    for path in _places(prefix):
-        with contextlib.suppress(OSError, ValueError, RecursionError, msgspec.DecodeError):
-            if path.is_file() and path.stat().st_size <= LARGEST_BYTES:
-                run = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
-                if msgspec.convert(run, _Promised).format == FORMAT:
-                    runs.append(run)
+    for path in (_path_in_environment(prefix), _path_in_cache(prefix)):
+        run = _read(path)
+        if run:
+            runs.append(run)
     return max(runs, key=lambda run: run["date"], default=None)
 
 
-def _places(prefix: Path) -> tuple[Path, Path]:
+def _read(path: Path) -> dict[str, Any] | None:
+    """Return the run in a file, or None if the file is missing, damaged or of a newer format."""
+    try:
+        if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
+            return None
+        run = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
+        required = msgspec.convert(run, _RequiredFields)
+    except (OSError, ValueError, RecursionError, msgspec.DecodeError):
+        return None
+    if required.format != FORMAT:
+        return None
+    return run
+
+
+def _path_in_environment(prefix: Path) -> Path:
+    return prefix / ".gpudoctor/bench.json"
+
+
+def _path_in_cache(prefix: Path) -> Path:
     key = hashlib.sha256(os.fsencode(os.path.realpath(prefix))).hexdigest()[:16]
-    return prefix / ".gpudoctor/bench.json", platformdirs.user_cache_path(
-        "gpudoctor"
-    ) / "bench" / f"{key}.json"
+    return paths.bench_cache() / f"{key}.json"

@@ -1,6 +1,5 @@
-"""A whole run: every device in turn, then the judgement of its figures."""
+"""Runs the tasks on every device in turn, and puts their results together."""
 
-import contextlib
 import datetime
 import os
 from collections.abc import Callable, Sequence
@@ -8,117 +7,163 @@ from typing import Any
 
 import msgspec
 
-from gpudoctor.bench import hints, link, subject, verdict
+from gpudoctor.bench import hints, pcie, verdict
 from gpudoctor.bench.assess import assess
-from gpudoctor.bench.results import TASKS, WORKLOADS, Bench, Device, Link, Result
-from gpudoctor.bench.subject import Subject
-from gpudoctor.bench.worker import Listing, Worker, runnable
-from gpudoctor.errors import UsageError
-from gpudoctor.record import Record
+from gpudoctor.bench.device_runner import DeviceRunner, runnable_tasks
+from gpudoctor.bench.devices import DeviceListing, device_kind, driver_versions, matching_cards
+from gpudoctor.bench.options import BenchOptions
+from gpudoctor.bench.results import (
+    TASKS,
+    WORKLOADS,
+    BenchRun,
+    DeviceResult,
+    PcieLink,
+    SweepResult,
+    TaskResult,
+    WorkloadResult,
+)
+from gpudoctor.bench.target import BenchTarget
+from gpudoctor.model.errors import UsageError
 
-_SECONDS, _QUICK_SECONDS = 1.0, 0.15
-_BEYOND_TORCH = ("mlp", "sweep")
-
-
-class Plan(Record):
-    timeout: float
-    quick: bool = False
-    only: tuple[str, ...] = ()
-    """Tasks; none means all."""
-    devices: tuple[int, ...] = ()
-    """Their numbers; none means all."""
-    stress_minutes: float | None = None
+_TIMING_S = 1.0
+_QUICK_TIMING_S = 0.15
+_TASKS_WITHOUT_TORCH = ("mlp", "sweep")
 
 
 class Suite:
-    """`on_result` hears of the run before the stress too, in case that freezes the machine."""
+    """One run on one machine.
+
+    `before_stress` receives the results so far before each stress test, in case that freezes the machine.
+    """
 
     def __init__(
-        self, target: Subject, plan: Plan, on_stage: Callable[[str], None], on_result: Callable[[Bench], None]
+        self,
+        target: BenchTarget,
+        options: BenchOptions,
+        on_stage: Callable[[str], None],
+        before_stress: Callable[[BenchRun], None],
     ) -> None:
-        self._target, self._plan, self._on_stage, self._on_result = target, plan, on_stage, on_result
-        self._tasks = _tasks(target, plan)
-        self._workers: dict[int, Worker] = {}
-        self._results: dict[int, list[Result]] = {}
-        self._busy = _busy_cpu()
-        self._links: dict[int, dict[str, Link]] = {}
+        self._target = target
+        self._options = options
+        self._on_stage = on_stage
+        self._before_stress = before_stress
+        self._tasks = _select_tasks(target, options)
+        self._load_note = cpu_load_note()
+        # Each of these is keyed by the device's number.
+        self._runners: dict[int, DeviceRunner] = {}
+        self._results: dict[int, list[TaskResult]] = {}
+        self._links: dict[int, dict[str, PcieLink]] = {}
 
-    def run(self) -> Bench:
-        first, *others = self._plan.devices or (0,)
+    def run(self) -> BenchRun:
+        """Measure the first device, which also lists the others, then those, and then run any stress test."""
+        first = min(self._options.devices, default=0)
         self._measure(first)
-        worker = self._workers[first]
-        if (listing := worker.listing) is None:
-            raise self._target.cannot_run(worker.obstacle)
-        _check_choice(self._plan, listing, self._tasks)
-        for index in others if self._plan.devices else self._further_gpus(listing):
-            self._measure(index)
-        if minutes := self._plan.stress_minutes:
-            for index, worker in self._workers.items():
-                begun = f"A stress test of {minutes:g} min began on {listing.devices[index].name}"
-                self._on_result(self._bench(listing, f"{begun}, and did not end."))
-                self._halt_if_stuck(worker)
-                self._results[index].append(worker.stress(minutes * 60, self._tasks))
-        bench = self._bench(listing)
-        self._on_result(bench)
-        return bench
+        listing = self._runners[first].listing
+        if listing is None:
+            raise self._target.cannot_run(self._runners[first].stop_reason)
+        _check_selection(self._options, listing, self._tasks)
 
-    def _further_gpus(self, listing: Listing) -> list[int]:
-        """DirectML may list Microsoft's software adapter after the cards. It would take minutes and tell nothing."""
-        kinds = [subject.kind_of(device, listing.backend, self._target.machine) for device in listing.devices]
-        return [index for index, kind in enumerate(kinds) if index and (kind == "gpu" or "gpu" not in kinds)]
+        for index in self._other_devices(listing):
+            self._measure(index)
+        if self._options.stress_minutes:
+            self._stress(listing, self._options.stress_minutes)
+        return self._collect(listing)
+
+    def _other_devices(self, listing: DeviceListing) -> Sequence[int]:
+        """Return the numbers of the devices to measure after the first."""
+        if self._options.devices:
+            return self._options.devices[1:]
+        kinds = [device_kind(device, listing.backend, self._target.machine) for device in listing.devices]
+        others = range(1, len(kinds))
+        if "gpu" not in kinds:
+            return others
+        # DirectML may list Microsoft's software adapter after the cards. It would take minutes and show nothing.
+        return [index for index in others if kinds[index] == "gpu"]
 
     def _measure(self, index: int) -> None:
-        links = self._links[index] = {}
-        # The framework lists its devices only in the child, so the progress goes by what is expected.
-        tasks = runnable(self._tasks, self._target.backend if self._target.gpu_expected else "cpu")
-        several = index or (self._target.backend != "cpu" and len(self._target.machine.gpus) > 1)
+        self._links[index] = {}
 
         def on_stage(stage: str) -> None:
             if stage == "transfer":
-                link.sample(self._target.machine.gpus, links)
-            count = f" ({tasks.index(stage) + 1} of {len(tasks)})" if stage in tasks else ""
-            self._on_stage(f"{f'device {index}: ' if several else ''}{stage}{count}")
+                pcie.sample_links(self._target.machine.gpus, self._links[index])
+            self._on_stage(self._progress_label(index, stage))
 
-        quick = self._plan.quick
-        seconds = _QUICK_SECONDS if quick else _SECONDS
-        job = {"index": index, "chosen": self._plan.devices, "quick": quick, "seconds": seconds}
-        worker = Worker(self._target, job | {"cpu": self._cpu_times()}, self._plan.timeout, on_stage)
-        self._halt_if_stuck(worker)
-        self._workers[index] = worker
-        self._results[index] = worker.measure(self._tasks)
+        job = {
+            "index": index,
+            "chosen": self._options.devices,
+            "quick": self._options.quick,
+            "seconds": _QUICK_TIMING_S if self._options.quick else _TIMING_S,
+            "cpu": self._cpu_times(),
+        }
+        runner = DeviceRunner(self._target, job, self._options.timeout, on_stage)
+        self._stop_if_driver_is_stuck(runner)
+        self._runners[index] = runner
+        self._results[index] = runner.measure(self._tasks)
 
-    def _halt_if_stuck(self, worker: Worker) -> None:
-        worker.obstacle = next(
-            (other.obstacle for other in self._workers.values() if other.stuck), worker.obstacle
-        )
+    def _stress(self, listing: DeviceListing, minutes: float) -> None:
+        for index, runner in self._runners.items():
+            name = listing.devices[index].name
+            unfinished_note = f"A stress test of {minutes:g} min began on {name}, and did not end."
+            self._before_stress(self._collect(listing, unfinished_note))
+            self._stop_if_driver_is_stuck(runner)
+            self._results[index].append(runner.stress(minutes * 60, self._tasks))
+
+    def _progress_label(self, index: int, stage: str) -> str:
+        target = self._target
+        # The framework lists its devices only in the child process, so the label goes by what is expected.
+        expected_backend = target.backend if target.gpu_expected else "cpu"
+        tasks = runnable_tasks(self._tasks, expected_backend)
+        several_gpus = target.backend != "cpu" and len(target.machine.gpus) > 1
+
+        label = stage
+        if stage in tasks:
+            label += f" ({tasks.index(stage) + 1} of {len(tasks)})"
+        if index > 0 or several_gpus:
+            label = f"device {index}: {label}"
+        return label
+
+    def _stop_if_driver_is_stuck(self, runner: DeviceRunner) -> None:
+        for other in self._runners.values():
+            if other.driver_is_stuck:
+                runner.stop(other.stop_reason)
 
     def _cpu_times(self) -> dict[str, Any]:
-        """The CPU is timed once: that halves the wait for each further card, and sets all the same bar."""
-        known: dict[str, Any] = {}
-        for found in (msgspec.to_builtins(result) for each in self._results.values() for result in each):
-            known |= {found["name"]: found["cpu"]} if found.get("cpu") else {}
-            known |= {
-                f"{point['width']}x{point['batch']}": point["cpu_ms"] for point in found.get("points", ())
-            }
-        return known
+        """Return the CPU's times so far. Reusing them halves each further card's run, and compares all alike."""
+        times: dict[str, Any] = {}
+        for results in self._results.values():
+            for result in results:
+                if isinstance(result, WorkloadResult) and result.cpu:
+                    times[result.name] = msgspec.to_builtins(result.cpu)
+                elif isinstance(result, SweepResult):
+                    for point in result.points:
+                        times[f"{point.width}x{point.batch}"] = point.cpu_ms
+        return times
 
-    def _bench(self, listing: Listing, *more_notes: str) -> Bench:
-        target, backend = self._target, listing.backend
-        devices = [
-            assess(index, listing.devices[index], backend, found, self._links[index], target.machine)
-            for index, found in self._results.items()
-        ]
-        notes = [*hints.notes(target, backend, listing.devices, self._results), *self._busy, *more_notes]
-        if any(worker.unclean_exit for worker in self._workers.values()):
-            notes.append(f"After its work, {target.framework} crashed or hung as Python exited.")
-        return compose(target, self._plan, listing, devices, notes)
+    def _collect(self, listing: DeviceListing, *extra_notes: str) -> BenchRun:
+        """Return the run as it stands."""
+        devices = []
+        for index, results in self._results.items():
+            devices.append(assess(self._target, listing, index, results, self._links[index]))
+
+        notes = list(hints.run_notes(self._target, listing, measured=self._results))
+        if self._load_note:
+            notes.append(self._load_note)
+        notes += extra_notes
+        if any(runner.exited_uncleanly for runner in self._runners.values()):
+            notes.append(f"After its work, {self._target.framework} crashed or hung as Python exited.")
+        return assemble_run(self._target, self._options, listing, devices, notes)
 
 
-def compose(
-    target: Subject, plan: Plan, listing: Listing, devices: Sequence[Device], notes: Sequence[str]
-) -> Bench:
-    cards = subject.cards_for(listing.devices[0], listing.backend, target.machine)
-    bench = Bench(
+def assemble_run(
+    target: BenchTarget,
+    options: BenchOptions,
+    listing: DeviceListing,
+    devices: Sequence[DeviceResult],
+    notes: Sequence[str],
+) -> BenchRun:
+    """Combine the devices' results with the build, the driver, the date and a summary."""
+    cards = matching_cards(listing.devices[0], listing.backend, target.machine)
+    run = BenchRun(
         backend=listing.backend,
         device=devices[0].name,
         correct=all(device.correct for device in devices),
@@ -127,40 +172,52 @@ def compose(
         notes=tuple(notes),
         framework=target.framework,
         version=listing.version,
-        driver=subject.driver(listing.backend, cards, target.machine),
+        driver=driver_versions(listing.backend, cards, target.machine),
         date=datetime.datetime.now(datetime.timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ"),
-        quick=plan.quick,
+        quick=options.quick,
         devices=tuple(devices),
     )
-    return msgspec.structs.replace(bench, summary=tuple(verdict.summary(bench)))
+    return msgspec.structs.replace(run, summary=tuple(verdict.summary(run)))
 
 
-def _busy_cpu() -> list[str]:
-    """Asked before the run adds its own load. A contended CPU makes any GPU look good."""
-    with contextlib.suppress(AttributeError, OSError):  # Windows has no load average
-        load, cores = os.getloadavg()[0], os.cpu_count() or 1
-        if load > max(cores / 2, 1.5):
-            return [
-                f"The CPU was busy already (load {load:.1f} on {cores} cores), which distorts the times "
-                "and the advice on speed. Run bench again when it is idle."
-            ]
-    return []
+def cpu_load_note() -> str | None:
+    """Return a warning if the CPU is busy, which makes any GPU look good. Call it before the run adds load."""
+    try:
+        load = os.getloadavg()[0]
+    except (AttributeError, OSError):  # Windows has no load average
+        return None
+    cores = os.cpu_count() or 1
+    if load <= max(cores / 2, 1.5):
+        return None
+    return (
+        f"The CPU was busy already (load {load:.1f} on {cores} cores), which distorts the times "
+        "and the advice on speed. Run bench again when it is idle."
+    )
 
 
-def _tasks(target: Subject, plan: Plan) -> list[str]:
-    able = TASKS if target.framework == "torch" else _BEYOND_TORCH
-    if strange := [name for name in plan.only if name not in able]:
+def _select_tasks(target: BenchTarget, options: BenchOptions) -> list[str]:
+    """Return the tasks to run, in their fixed order."""
+    available: Sequence[str] = TASKS
+    if target.framework != "torch":
+        available = _TASKS_WITHOUT_TORCH
+    if not options.only:
+        return list(available)
+    unknown = [name for name in options.only if name not in available]
+    if unknown:
         raise UsageError(
-            f"bench has no task {strange[0]!r} for {target.framework}.", f"--only takes: {', '.join(able)}."
+            f"bench has no task {unknown[0]!r} for {target.framework}.",
+            f"--only takes: {', '.join(available)}.",
         )
-    return [name for name in able if name in plan.only or not plan.only]
+    return sorted(options.only, key=available.index)
 
 
-def _check_choice(plan: Plan, listing: Listing, tasks: Sequence[str]) -> None:
-    if absent := [index for index in plan.devices if index >= len(listing.devices)]:
-        there = ", ".join(f"{index} ({device.name})" for index, device in enumerate(listing.devices))
-        raise UsageError(f"There is no device {absent[0]}.", f"--device takes cpu, or: {there}.")
-    if not runnable(tasks, listing.backend):
+def _check_selection(options: BenchOptions, listing: DeviceListing, tasks: Sequence[str]) -> None:
+    """Refuse a --device or an --only that the framework's devices cannot serve."""
+    missing = [index for index in options.devices if index >= len(listing.devices)]
+    if missing:
+        choices = ", ".join(f"{index} ({device.name})" for index, device in enumerate(listing.devices))
+        raise UsageError(f"There is no device {missing[0]}.", f"--device takes cpu, or: {choices}.")
+    if not runnable_tasks(tasks, listing.backend):
         raise UsageError(
             f"There is only the CPU here, and a GPU is needed for {', '.join(tasks)}.",
             f"Leave out --only, or name one of: {', '.join(WORKLOADS)}.",

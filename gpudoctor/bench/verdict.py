@@ -1,145 +1,225 @@
-"""A run in plain words."""
+"""A run in plain words: each device's verdict, and the summary for a report."""
 
 from collections.abc import Iterator
 
-from gpudoctor.bench.figures import clock, count, flops, listed, number, pace, times
-from gpudoctor.bench.results import Bench, Device, Point, Result, Workload
+from gpudoctor.bench.formatting import (
+    format_count,
+    format_duration,
+    format_flops,
+    format_list,
+    format_number,
+    format_ratio,
+    format_speedup,
+)
+from gpudoctor.bench.results import (
+    BenchRun,
+    DeviceResult,
+    SweepPoint,
+    SweepResult,
+    TransferResult,
+    WorkloadResult,
+)
+
+WITHOUT_AUTOCAST = {"directml": "DirectML"}
+"""The backends that have no mixed precision, and their names."""
 
 _IMAGE_BATCH_MB = 64 * 3 * 224 * 224 * 4 / 1e6
-_FAULTS = ("wrong-results", "crashed", "hung", "failed")
-WITHOUT_AUTOCAST = {"directml": "DirectML"}
-_ADVICE = {
+_ERROR_OUTCOMES = ("wrong-results", "crashed", "hung", "failed")
+AUTOCAST_ADVICE = {
     "bf16": "torch.autocast with dtype=torch.bfloat16",
     "fp16": "torch.autocast with dtype=torch.float16, and a GradScaler",
 }
 
 
-def sentences(device: Device, backend: str) -> Iterator[str]:
-    """The first says whether to trust the device. Speed is spoken of only if its numbers are right."""
+def sentences(device: DeviceResult, backend: str) -> Iterator[str]:
+    """Yield a device's verdict: first whether to trust it, and only if so, how fast it is."""
     if not device.correct:
-        yield from _failures(device)
+        yield from _failure_sentences(device)
         return
     if all(result.outcome == "unsupported" for result in device.results()):
         yield "This device supports none of what was asked for."
         return
-    yield "The numbers match a run in float64." if device.kind == "cpu" else "The numbers match the CPU's."
+
+    if device.kind == "cpu":
+        yield "The numbers match a run in float64."
+    else:
+        yield "The numbers match the CPU's."
     if device.stress:
-        yield f"It stayed right through {device.stress.rounds} rounds of stress, in {clock(device.stress.seconds)}."
+        duration = format_duration(device.stress.seconds)
+        yield f"The results stayed correct through {device.stress.rounds} rounds of the stress test, in {duration}."
+
     if device.kind == "software":
         yield "This is the CPU acting as a GPU, so its speed says nothing about any card."
+        return
     if device.kind == "gpu":
-        yield from _speed(device)
-        yield from _costs(device)
-    if device.kind != "software" and device.precision:
-        yield _precision(device, device.precision, backend)
+        yield from _sweep_sentences(device.sweep)
+        yield from _workload_sentences(device)
+        yield from _overhead_sentences(device.transfer)
+    if device.precision:
+        yield _precision_advice(device, device.precision, backend)
 
 
-def _failures(device: Device) -> Iterator[str]:
-    failed = [result for result in device.results() if not result.correct]
-    faulty = [result.name for result in failed if result.outcome in _FAULTS]
-    cramped = [result.name for result in failed if result.outcome == "out-of-memory"]
-    skipped = [result for result in failed if result.outcome == "skipped"]
-    if faulty and set(faulty) <= set(_ADVICE) and not skipped:
-        yield f"Do not use {listed(faulty)} with this build; all else that ran is right."
-    elif faulty == ["stress"]:
-        yield "Do not trust this device under load. Check its cooling, power supply and clocks."
-    elif faulty:
-        yield "Do not trust this build on this device."
-    if cramped:
-        yield f"Memory ran out in {listed(cramped)}. Close the programs that use the device, and run bench again."
+def _failure_sentences(device: DeviceResult) -> Iterator[str]:
+    errors = []
+    out_of_memory = []
+    skipped = []
+    skip_reason = ""
+    for result in device.results():
+        if result.outcome in _ERROR_OUTCOMES:
+            errors.append(result.name)
+        elif result.outcome == "out-of-memory":
+            out_of_memory.append(result.name)
+        elif result.outcome == "skipped":
+            skipped.append(result.name)
+            skip_reason = skip_reason or result.detail
+
+    if errors:
+        yield _warning(errors, everything_ran=not skipped)
+    if out_of_memory:
+        yield (
+            f"Memory ran out in {format_list(out_of_memory)}. "
+            "Close the programs that use the device, and run bench again."
+        )
     if skipped:
-        yield f"The device does not answer: {skipped[0].detail}. Not run: {listed([r.name for r in skipped])}."
-    if faulty or skipped:
+        yield f"The device does not answer: {skip_reason}. Not run: {format_list(skipped)}."
+    if errors or skipped:
         yield "`gpudoctor check` looks for the cause, and `gpudoctor report` gathers the details."
 
 
-def _speed(device: Device) -> Iterator[str]:
-    sweep = device.sweep
-    if sweep and sweep.points:
-        last, crossover = sweep.points[-1], sweep.crossover
-        largest = f"{times(last.speedup)} as fast at the sweep's largest size"
-        if crossover == sweep.points[0]:
-            yield f"The GPU beats the CPU at every size, and is {largest}."
-        elif crossover:
-            yield f"The GPU overtakes the CPU at {_size(crossover)}, and is {largest}."
+def _warning(failed_tasks: list[str], everything_ran: bool) -> str:
+    """Return what not to trust, blaming no more than what failed."""
+    only_16_bit_formats = set(failed_tasks) <= set(AUTOCAST_ADVICE)
+    if only_16_bit_formats and everything_ran:
+        return f"Do not use {format_list(failed_tasks)} with this build; everything else that ran is correct."
+    if failed_tasks == ["stress"]:
+        return "Do not trust this device under load. Check its cooling, power supply and clocks."
+    return "Do not trust this build on this device."
+
+
+def _sweep_sentences(sweep: SweepResult | None) -> Iterator[str]:
+    if sweep is None or not sweep.points:
+        return
+    last = sweep.points[-1]
+    lead = f"{format_ratio(last.speedup)} as fast at the largest size tested"
+    if sweep.crossover == sweep.points[0]:
+        yield f"The GPU beats the CPU at every size, and is {lead}."
+    elif sweep.crossover:
+        yield f"The GPU overtakes the CPU at {describe_size(sweep.crossover)}, and is {lead}."
+    else:
+        cpu_lead = format_ratio(1 / last.speedup)
+        yield f"The CPU is still {cpu_lead} as fast at {describe_size(last)}, the largest size tested."
+        if sweep.stopped == "time":
+            yield "It was cut short, so the GPU may still win on larger work."
+
+
+def describe_size(point: SweepPoint) -> str:
+    return f"{format_count(point.parameters)} parameters with a batch of {point.batch}"
+
+
+def _workload_sentences(device: DeviceResult) -> Iterator[str]:
+    slower = []
+    faster = []
+    for workload in device.workloads:
+        if workload.speedup is None:
+            continue
+        if workload.speedup < 1:
+            slower.append(workload.name)
         else:
-            yield f"The CPU is still {times(1 / last.speedup)} as fast at {_size(last)}, where the sweep ends."
-            if sweep.stopped == "time":
-                yield "It was cut short, so the GPU may still win on larger work."
-    timed = [workload for workload in device.workloads if workload.speedup]
-    slower = [workload.name for workload in timed if (workload.speedup or 0) < 1]
-    wins = len(slower) < len(timed) or bool(sweep and sweep.crossover)
+            faster.append(workload.name)
+
+    if not slower:
+        if faster and not device.sweep:
+            yield "The GPU was faster on every model."
+        return
+    wins_the_sweep = device.sweep and device.sweep.crossover
     if slower == ["linear"]:
-        yield "The CPU wins on linear, and nothing is broken: a one-weight regression cannot repay using any GPU."
-    elif slower and wins:
-        yield f"The CPU wins on {listed(slower)}; this GPU pays off only with more work in a step."
-    elif slower:
-        yield f"The CPU wins on {listed(slower)}, so this GPU is not worth using for models of their size."
-    elif timed and not sweep:
-        yield "The GPU was faster on every model."
+        yield "The CPU wins on `linear`, and nothing is broken: a one-weight regression is too small for any GPU."
+    elif faster or wins_the_sweep:
+        yield f"The CPU wins on {format_list(slower)}; this GPU pays off only with more work in a step."
+    else:
+        yield f"The CPU wins on {format_list(slower)}, so this GPU is not worth using for models of their size."
 
 
-def _size(point: Point) -> str:
-    return f"{count(point.parameters)} parameters with a batch of {point.batch}"
-
-
-def _costs(device: Device) -> Iterator[str]:
-    cost = device.transfer
-    if cost and cost.launch_us and cost.cpu_launch_us and cost.readback_us:
+def _overhead_sentences(transfer: TransferResult | None) -> Iterator[str]:
+    if transfer is None:
+        return
+    if transfer.launch_us and transfer.cpu_launch_us and transfer.readback_us:
+        on_gpu = format_number(transfer.launch_us, 2)
+        on_cpu = format_number(transfer.cpu_launch_us, 2)
+        readback = format_number(transfer.readback_us, 2)
         yield (
-            f"Every operation, however small, costs {number(cost.launch_us, 2)} microseconds on the GPU against "
-            f"{number(cost.cpu_launch_us, 2)} on the CPU, and reading a number back, as loss.item() does, costs "
-            f"{number(cost.readback_us, 2)}. Larger batches and models spread that cost."
+            f"Every operation, however small, costs {on_gpu} microseconds on the GPU against {on_cpu} on the CPU, "
+            f"and reading a number back, as loss.item() does, costs {readback}. "
+            "Larger batches and models spread that cost."
         )
-    if cost and cost.to_device_gb_s:
+    if transfer.to_device_gb_s:
+        batch_ms = _IMAGE_BATCH_MB / transfer.to_device_gb_s
         yield (
-            f"Data reaches the GPU at {number(cost.to_device_gb_s, 2)} GB/s: "
-            f"{number(_IMAGE_BATCH_MB / cost.to_device_gb_s, 2)} ms for 64 images of 224 x 224. "
+            f"Data reaches the GPU at {format_number(transfer.to_device_gb_s, 2)} GB/s: "
+            f"{format_number(batch_ms, 2)} ms for 64 images of 224 x 224. "
             "Move a small data set there once, not at every step."
         )
 
 
-def _precision(device: Device, best: str, backend: str) -> str:
+def _precision_advice(device: DeviceResult, best: str, backend: str) -> str:
     if backend in WITHOUT_AUTOCAST:
         return f"Train in fp32: {WITHOUT_AUTOCAST[backend]} has no mixed precision."
-    speed = {product.name: product.tflops or 0 for product in device.matmul}
     if best == "fp32":
         return "Train in fp32: the 16-bit formats gain little or nothing here."
-    return f"Train in {best} ({_ADVICE[best]}): its matrix products are {times(speed[best] / speed['fp32'])} as fast."
+    tflops = {product.name: product.tflops or 0 for product in device.matmul}
+    gain = format_ratio(tflops[best] / tflops["fp32"])
+    return f"Train in {best} ({AUTOCAST_ADVICE[best]}): its matrix products are {gain} as fast."
 
 
-def release(bench: Bench) -> str:
-    """Vulkan and DirectML plug into torch's `+cpu` build, a suffix that reads as a fall to the CPU."""
-    return (
-        f"{bench.framework} {bench.version if bench.backend == 'cpu' else bench.version.removesuffix('+cpu')}"
-    )
+def build_name(run: BenchRun) -> str:
+    """Return the framework and its version, such as `torch 2.9.0`."""
+    version = run.version
+    if run.backend != "cpu":
+        # Vulkan and DirectML plug into torch's `+cpu` build, a suffix that reads as a fallback to the CPU.
+        version = version.removesuffix("+cpu")
+    return f"{run.framework} {version}"
 
 
-def summary(bench: Bench) -> Iterator[str]:
-    """The whole run in a few lines, for a report."""
-    yield f"{release(bench)} ({bench.backend}){', a quick run' if bench.quick else ''}"
-    yield from bench.notes
-    for device in bench.devices:
+def summary(run: BenchRun) -> Iterator[str]:
+    """Yield the whole run in a few lines, for a report."""
+    heading = f"{build_name(run)} ({run.backend})"
+    if run.quick:
+        heading += ", a quick run"
+    yield heading
+    yield from run.notes
+    for device in run.devices:
         yield f"{device.name}: {' '.join(device.verdict[:2])}"
-        yield from (f"  {workload.name}: {_trained(workload)}" for workload in device.workloads)
-        rates = [f"{product.name} {flops(product.tflops)}" for product in device.matmul if product.tflops]
-        if device.bandwidth and device.bandwidth.gb_s:
-            rates.append(f"memory {number(device.bandwidth.gb_s)} GB/s")
-        if device.transfer and device.transfer.to_device_gb_s:
-            rates.append(f"copy to it {number(device.transfer.to_device_gb_s)} GB/s")
-        if rates:
-            yield f"  {', '.join(rates)}"
-        others = [r for r in device.results() if r.outcome in _FAULTS and not isinstance(r, Workload)]
-        yield from (f"  {result.name}: {_ending(result)}" for result in others)
-        yield from (f"  {hint.text}" for hint in device.hints)
+        for line in _device_summary(device):
+            yield f"  {line}"
 
 
-def _trained(workload: Workload) -> str:
+def _device_summary(device: DeviceResult) -> Iterator[str]:
+    for workload in device.workloads:
+        yield f"{workload.name}: {_workload_summary(workload)}"
+    rates = ", ".join(_rates(device))
+    if rates:
+        yield rates
+    for result in device.results():
+        if result.outcome in _ERROR_OUTCOMES and not isinstance(result, WorkloadResult):
+            yield f"{result.name}: {result.outcome}: {result.detail}"
+    for hint in device.hints:
+        yield hint.text
+
+
+def _workload_summary(workload: WorkloadResult) -> str:
     if not (workload.correct and workload.device):
-        return _ending(workload)
-    against = f" (against the CPU: {pace(workload.speedup)})" if workload.speedup else ""
-    return f"{number(workload.device.median_ms)} ms{against}"
+        return f"{workload.outcome}: {workload.detail}"
+    line = f"{format_number(workload.device.median_ms)} ms"
+    if workload.speedup:
+        line += f" (against the CPU: {format_speedup(workload.speedup)})"
+    return line
 
 
-def _ending(result: Result) -> str:
-    return f"{result.outcome}: {result.detail}"
+def _rates(device: DeviceResult) -> Iterator[str]:
+    for product in device.matmul:
+        if product.tflops:
+            yield f"{product.name} {format_flops(product.tflops)}"
+    if device.bandwidth and device.bandwidth.gb_s:
+        yield f"memory {format_number(device.bandwidth.gb_s)} GB/s"
+    if device.transfer and device.transfer.to_device_gb_s:
+        yield f"copy to it {format_number(device.transfer.to_device_gb_s)} GB/s"

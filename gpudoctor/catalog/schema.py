@@ -1,13 +1,14 @@
-"""The shape of `compat_db`. docs/database.md explains each table to people who edit it."""
+"""The shape of `compat_db`. docs/data.md explains each table to people who edit it."""
 
 import datetime
 from typing import Annotated, Literal
 
 import msgspec
 
-from gpudoctor.machine import Backend, Os
-from gpudoctor.machine.software import DEFAULT_FRAMEWORK
-from gpudoctor.record import Record
+from gpudoctor.model.adjustment import Switch
+from gpudoctor.model.capability import CapabilityName
+from gpudoctor.model.machine import DEFAULT_FRAMEWORK, Backend, Os
+from gpudoctor.model.record import Record
 
 Confidence = Literal["documented", "reported", "inferred", "guess"]
 CONFIDENCE_ORDER: tuple[Confidence, ...] = ("documented", "reported", "inferred", "guess")
@@ -25,12 +26,16 @@ class Entry(Record, forbid_unknown_fields=True):
 
 
 class Claim(Entry):
+    """The evidence for an entry."""
+
     sources: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
     checked: datetime.date
     confidence: Confidence
 
 
 class Vendor(Entry):
+    """A maker of GPUs, and the backend of its own builds."""
+
     name: str
     title: str
     pci: str
@@ -41,6 +46,8 @@ class Vendor(Entry):
 
 
 class Arch(Entry):
+    """A GPU architecture, and how its cards are recognised."""
+
     name: str
     vendor: str
     generation: str
@@ -57,6 +64,8 @@ class Arch(Entry):
 
 
 class Override(Entry):
+    """Architectures that can run another's code, through HSA_OVERRIDE_GFX_VERSION."""
+
     archs: tuple[str, ...]
     runs_as: str
     claim: Claim
@@ -66,6 +75,8 @@ class Override(Entry):
 
 
 class CudaFloor(Entry):
+    """The oldest NVIDIA drivers that run a major version of CUDA."""
+
     major: int
     linux: str
     windows: str
@@ -84,11 +95,15 @@ class Sign(Entry):
 
 
 class Framework(Entry):
+    """A framework that gpudoctor installs, and how its builds are recognised and proved."""
+
     name: Name
     module: Identifier
     payload: Payload
     packages: tuple[Name, ...]
     """The distributions that provide the module. An environment can hold only one."""
+    other_packages: tuple[str, ...] = ()
+    """Patterns for further distributions that provide the module. They are recognised, but never installed."""
     aliases: tuple[str, ...] = ()
     conda: Name | None = None
     """conda's name for it, if that differs."""
@@ -99,7 +114,7 @@ class Framework(Entry):
     incidental: tuple[str, ...] = ()
     """Those of `packages` that programs of other frameworks bring along for work on the CPU."""
     sign: tuple[Sign, ...] = ()
-    """The first that holds tells the backend; with none it is the CPU."""
+    """The first that holds gives the backend; with none it is the CPU."""
     no_route: str = ""
     """What to add when no build reaches a card."""
     trains: bool = True
@@ -133,7 +148,7 @@ class Series(Entry):
 
 
 class Route(Entry):
-    """A way to a GPU. Routes fail independently, so a ladder holds each at most once."""
+    """A way to a GPU. Routes fail independently, so a plan holds each at most once."""
 
     name: str
     backend: Backend
@@ -147,7 +162,7 @@ class Route(Entry):
     per_device: bool = False
     """Its packages hold the code of one architecture each, chosen by extras."""
     takes_overrides: bool = False
-    """Though it is per device, it refuses cards that it does not list, so they pose as one that it does."""
+    """Though it is per device, it refuses cards that it does not list, so they need an override."""
     newer_cards: bool = False
     """It is worth a try on a card that is newer than the database."""
     any_build_runs: bool = False
@@ -206,6 +221,17 @@ class Line(Entry):
     """Names of `preload_sets`."""
 
 
+class Nightly(Entry):
+    """Where a vendor publishes nightly builds of the lines whose indexes start with `stable_index`."""
+
+    stable_index: str
+    index: str
+    """What takes the place of that start."""
+    claim: Claim
+    vendor_packages: tuple[str, ...] = ()
+    """What a nightly CUDA build takes from that index, while a release takes it from PyPI."""
+
+
 class PerDevice(Entry):
     """The packages behind the `device-ARCH` extras."""
 
@@ -223,7 +249,11 @@ class Quirk(Entry):
     cause: str = "known-bad-build"
     backend: Backend | None = None
     archs: tuple[str, ...] = ("*",)
+    beside: tuple[str, ...] = ()
+    """Architectures, one of which another card that the vendor's runtime opens must have."""
     lines: tuple[str, ...] = ("*",)
+    runtimes: str = ""
+    """A bound on the version of CUDA or ROCm that the build is made for."""
     frameworks: tuple[str, ...] = (DEFAULT_FRAMEWORK,)
     release: str = ""
     os: tuple[Os, ...] = ()
@@ -232,6 +262,19 @@ class Quirk(Entry):
     env: dict[str, str] = {}
     numpy: str = ""
     requires: tuple[str, ...] = ()
+
+
+class CapabilityRule(Entry):
+    """How to turn one of torch's optional features on or off, or the fact that some cards only emulate it."""
+
+    name: CapabilityName
+    effect: Literal["turn-on", "turn-off", "emulated"]
+    text: str
+    claim: Claim
+    backend: Backend | None = None
+    archs: tuple[str, ...] = ("*",)
+    env: dict[str, str] = {}
+    switches: tuple[Switch, ...] = ()
 
 
 class Remedy(Entry):
@@ -272,6 +315,8 @@ class Extension(Entry):
 
 
 class Overlap(Entry):
+    """Distributions that install the same files, and so overwrite each other."""
+
     packages: tuple[str, ...]
     claim: Claim
     framework: bool = False
@@ -279,6 +324,8 @@ class Overlap(Entry):
 
 
 class CudnnFloor(Entry):
+    """The oldest compute capability that cuDNN supports from some version on."""
+
     since: str
     capability: int
     older: str
@@ -286,6 +333,8 @@ class CudnnFloor(Entry):
 
 
 class NvidiaModules(Entry):
+    """The compute capabilities from which NVIDIA's open kernel modules work, and from which only they do."""
+
     open_from: int
     only_open_from: int
     claim: Claim
@@ -300,6 +349,8 @@ class DriverFloor(Entry):
 
 
 class KernelFloor(Entry):
+    """The first Linux kernel that supports a card."""
+
     archs: tuple[str, ...]
     kernel: str
     claim: Claim
@@ -314,7 +365,19 @@ class Firmware(Entry):
     claim: Claim
 
 
+class HipNumbering(Entry):
+    """The AMD architectures that every release of ROCm lists. It may skip any other, and renumber the rest."""
+
+    archs: tuple[str, ...]
+    dropped: tuple[str, ...]
+    """The architectures that no ROCm lists from `dropped_since` on."""
+    dropped_since: str
+    claim: Claim
+
+
 class Database(Entry):
+    """The tables of the top-level TOML files, merged."""
+
     sources: dict[str, str]
     vendor: tuple[Vendor, ...]
     display_only: tuple[str, ...]
@@ -342,3 +405,6 @@ class Database(Entry):
     driver_floor: tuple[DriverFloor, ...]
     kernel_floor: tuple[KernelFloor, ...]
     firmware: tuple[Firmware, ...]
+    capability: tuple[CapabilityRule, ...] = ()
+    hip_numbering: HipNumbering | None = None
+    nightly: tuple[Nightly, ...] = ()

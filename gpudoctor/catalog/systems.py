@@ -1,14 +1,12 @@
 """What Windows, WSL and Arm boards need besides wheels: `compat_db/systems`, read only on such machines."""
 
-import functools
 from pathlib import Path
 
 import msgspec
 
-from gpudoctor.catalog import database_folder
 from gpudoctor.catalog.schema import Claim, Entry
-from gpudoctor.errors import GpuDoctorError
-from gpudoctor.machine import Backend, Gpu, Os
+from gpudoctor.catalog.tables import DataError, damaged_database, read_file
+from gpudoctor.model.machine import Backend, Gpu, Os
 
 
 class AmdDriver(Entry):
@@ -21,6 +19,8 @@ class AmdDriver(Entry):
 
 
 class WindowsFloor(Entry):
+    """The oldest Windows that a backend runs on."""
+
     backend: Backend
     build: int
     title: str
@@ -44,10 +44,13 @@ class Grace(Entry):
     claim: Claim
 
     def has(self, gpu: Gpu) -> bool:
+        """Return whether a GPU is one of these."""
         return gpu.pci_id in self.pci or any(product.lower() in gpu.name.lower() for product in self.products)
 
 
 class JetPack(Entry):
+    """Advice for Jetson boards on some releases of Linux for Tegra."""
+
     l4t: str
     archs: tuple[str, ...]
     advice: str
@@ -55,6 +58,8 @@ class JetPack(Entry):
 
 
 class Systems(Entry):
+    """The tables of `systems/requirements.toml`."""
+
     sources: dict[str, str]
     amd_driver: tuple[AmdDriver, ...]
     windows_floor: tuple[WindowsFloor, ...]
@@ -64,15 +69,9 @@ class Systems(Entry):
     device_problems: dict[int, str]
 
 
-@functools.cache
-def load_systems() -> Systems:
-    return read_systems(database_folder() / "systems/requirements.toml")
-
-
 def read_systems(file: Path) -> Systems:
+    """Read the systems' requirements, and check their shape."""
     try:
-        return msgspec.toml.decode(file.read_bytes(), type=Systems)
-    except (OSError, ValueError, msgspec.DecodeError) as error:
-        raise GpuDoctorError(
-            f"The compatibility database is damaged ({file}): {error}", "Reinstall gpudoctor."
-        ) from error
+        return msgspec.convert(read_file(file), Systems, str_keys=True)
+    except (DataError, msgspec.ValidationError) as error:
+        raise damaged_database(file, error) from error

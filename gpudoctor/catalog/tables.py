@@ -1,4 +1,4 @@
-"""Reads a folder of the database as plain tables, and says which edition it is."""
+"""Reads a directory of the database as plain tables, and says which edition it is."""
 
 import datetime
 from pathlib import Path
@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from gpudoctor.record import Record
+from gpudoctor.model.errors import GpuDoctorError
+from gpudoctor.model.record import Record
 from gpudoctor.text import decode
 
 try:
@@ -24,11 +25,13 @@ class DataError(ValueError):
     """Data that cannot be used. The caller knows whose it is, and so what to advise."""
 
 
-class NewerFormat(DataError):
-    pass
+class NewerFormatError(DataError):
+    """Data for a later gpudoctor."""
 
 
 class Edition(Record):
+    """The content of `edition.toml`."""
+
     date: datetime.date
 
 
@@ -43,11 +46,15 @@ class Origin(Record):
     """Why an update that is newer than the bundled data is not in use."""
 
 
+def damaged_database(path: Path, error: Exception) -> GpuDoctorError:
+    """Return the error for a file or directory of the data in use that cannot be read."""
+    return GpuDoctorError(f"The compatibility database is damaged ({path}): {error}", "Reinstall gpudoctor.")
+
+
 def read_file(path: Path) -> Tables:
+    """Return the tables of one TOML file, or raise DataError."""
     try:
-        content = path.read_bytes()
-        is_plain = content.isascii() and b"\0" not in content  # and then `decode` would only cost time
-        return toml.loads(content.decode() if is_plain else decode(content))
+        return toml.loads(decode(path.read_bytes()))
     except OSError as error:
         raise DataError(f"it cannot be read: {error.strerror}") from None
     except (ValueError, RecursionError) as error:
@@ -55,36 +62,48 @@ def read_file(path: Path) -> Tables:
 
 
 def check_format(tables: Tables) -> None:
+    """Raise DataError unless the tables declare a format that this gpudoctor reads."""
     number = tables.get("format")
     if type(number) is not int or number < 1:
         raise DataError(f"it must begin with the line `format = {FORMAT}`")
     if number > FORMAT:
-        raise NewerFormat(f"it has format {number}, and this gpudoctor reads format {FORMAT}")
+        raise NewerFormatError(f"it has format {number}, and this gpudoctor reads format {FORMAT}")
 
 
-def read_edition(folder: Path) -> Edition:
+def read_edition(directory: Path) -> Edition:
+    """Return the edition of a directory's data, after checking its format."""
     try:
-        tables = read_file(folder / EDITION)
+        tables = read_file(directory / EDITION)
         check_format(tables)
         return msgspec.convert(tables, Edition)
-    except DataError as error:
-        raise type(error)(f"{EDITION}: {error}") from None
-    except msgspec.ValidationError as error:
+    except NewerFormatError as error:
+        raise NewerFormatError(f"{EDITION}: {error}") from None
+    except (DataError, msgspec.ValidationError) as error:
         raise DataError(f"{EDITION}: {error}") from None
 
 
-def read_tables(folder: Path) -> Tables:
-    """Merge a folder's TOML files, in the order of their names."""
+def read_tables(directory: Path) -> Tables:
+    """Merge a directory's TOML files, in the order of their names."""
     merged: Tables = {}
-    for path in sorted(folder.glob("*.toml")):
+    for path in sorted(directory.glob("*.toml")):
+        if path.name == EDITION:
+            continue
         try:
-            for key, value in read_file(path).items() if path.name != EDITION else ():
-                if type(merged.get(key, value)) is not type(value):
-                    raise DataError(f"`{key}` has another shape in an earlier file")
-                if isinstance(value, dict):
-                    merged[key] = merged.get(key, {}) | value
-                else:
-                    merged[key] = merged.get(key, []) + value if isinstance(value, list) else value
+            _merge(merged, read_file(path))
         except DataError as error:
             raise DataError(f"{path.name}: {error}") from None
     return merged
+
+
+def _merge(merged: Tables, tables: Tables) -> None:
+    for key, value in tables.items():
+        if key not in merged:
+            merged[key] = value
+        elif type(merged[key]) is not type(value):
+            raise DataError(f"`{key}` has another shape in an earlier file")
+        elif isinstance(value, dict):
+            merged[key] = merged[key] | value
+        elif isinstance(value, list):
+            merged[key] = merged[key] + value
+        else:
+            merged[key] = value

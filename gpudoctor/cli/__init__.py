@@ -1,112 +1,132 @@
-"""The command line: the only layer that prints, prompts or exits."""
+"""The command line: the only layer that prints, prompts or exits.
+
+This module is the entry point. It imports little, so that `check` can start its probes before the rest loads.
+"""
 
 import gc
-import importlib
-import itertools
 import os
 import signal
 import sys
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, NoReturn
 
-from gpudoctor.errors import GpuDoctorError, UsageError
+from gpudoctor.model.errors import GpuDoctorError, UsageError
 
 if TYPE_CHECKING:
     from typer.core import TyperGroup
 
-COMMANDS = {
-    "check": "check",
-    "explain": "explain",
-    "fix": "fix",
-    "install": "install",
-    "run": "run",
-    "bench": "bench",
-    "report": "report",
-    "compare": "compare",
-    "export": "export",
-    "download": "download",
-    "db": "db",
-    "undo": "upkeep",
-    "clean": "upkeep",
-    "completion": "completion",
-}
-"""Each command, in the order of --help, and the module that has the function of its name."""
-
 COMPLETE = "--complete="
 """How the completion scripts call back: this, the word under the cursor, and then the words before it."""
 
-_ABOUT_ANOTHER_MACHINE = ("--gpu", "--os", "--from")
-_VERBOSE = ("-v", "--verbose")
-_HELP = ("-h", "--help")
-_CLOSED_PIPE = 141
+_VERBOSE_OPTIONS = ("-v", "--verbose")
+_HELP_OPTIONS = ("-h", "--help")
+
+_FAILURE_STATUS = 1
+_USAGE_STATUS = 2
+_INTERRUPTED_STATUS = 130
+_CLOSED_PIPE_STATUS = 141
 """What a shell reports for a program that SIGPIPE has ended."""
 
 
-def application(commands: Iterable[str] = COMMANDS) -> "TyperGroup":
-    import typer
+def run_program() -> NoReturn:
+    """Run `main` as the `gpudoctor` program, and end a plain check without Python's teardown.
 
-    from gpudoctor.cli.everywhere import with_common_options
+    That check leaves no file open, and freeing its modules one by one would add a twentieth to its time.
+    """
+    from gpudoctor.cli import plain_check
+    from gpudoctor.system import spawn
 
-    app = typer.Typer(
-        help="Find the machine learning build that works on your GPU, prove it, and install it.",
-        callback=lambda: None,  # or typer would take a lone command for the whole program
-        add_completion=False,
-        rich_markup_mode=None,
-        context_settings={"help_option_names": []},
-    )
-    for name in commands:
-        command = getattr(importlib.import_module(f"{__name__}.{COMMANDS[name]}"), name)
-        if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name)
-            continue
-        # The options after `run`'s script are the script's.
-        app.command(context_settings={"allow_interspersed_args": name != "run"})(command)
-    return with_common_options(typer.main.get_group(app))
+    command, *options = sys.argv[1:] or ["check"]
+    is_plain_check = command == "check" and plain_check.parse(options) is not None
+    try:
+        main()
+    except SystemExit as request:
+        if is_plain_check and isinstance(request.code, int):
+            spawn.end_unused()
+            os._exit(request.code)
+        raise
 
 
-def _load(arguments: list[str]) -> "TyperGroup":
-    """Loading is most of what `check` costs: only its own modules load, and the probes run meanwhile."""
-    gc.disable()  # imports make many objects and no garbage
-    command = arguments[0]
-    words = [part for word in arguments for part in word.split("=", 1 if word.startswith("--") else 0)]
-    if command == "check" and set(words).isdisjoint((*_ABOUT_ANOTHER_MACHINE, *_HELP)):
-        from gpudoctor.probes import drivers, python
-
-        if not set(words).isdisjoint(_VERBOSE):
-            _be_verbose()  # before the first probe starts
-        drivers.ask_early()
-        python.ask_early(dict(itertools.pairwise(words)).get("--python"))
-    app = application([command] if command in COMMANDS else [] if command == "--version" else COMMANDS)
-    gc.freeze()
-    gc.enable()
-    return app
+def main() -> NoReturn:
+    """Run the command in `sys.argv`, and exit with its status."""
+    _replace_closed_streams()
+    _treat_termination_as_interrupt()
+    try:
+        status = _run_and_report_errors(sys.argv[1:])
+    except BrokenPipeError:  # the reader has stopped reading, as `head` does
+        status = _CLOSED_PIPE_STATUS
+    except KeyboardInterrupt:  # a second one, while the first was being reported
+        status = _INTERRUPTED_STATUS
+    _flush_streams()
+    sys.exit(status)
 
 
-def _be_verbose() -> None:
-    from gpudoctor.cli import verbose
+def _replace_closed_streams() -> None:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # the shell has closed it
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
 
-    verbose.show_commands()
+
+def _treat_termination_as_interrupt() -> None:
+    """Give a closed terminal or a job scheduler's signal the same clean-up as Ctrl-C."""
+    for name in ("SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)
+        if number is not None and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
 
 
-def _with_command(arguments: list[str]) -> list[str]:
-    """The arguments, starting with a command or with an option that needs none."""
-    while arguments and arguments[0] in _VERBOSE:
-        _be_verbose()
-        arguments = arguments[1:]
-    if arguments[:1] == ["help"]:
-        return [*arguments[1:], "--help"]
-    if not arguments or (arguments[0].startswith("-") and arguments[0] not in (*_HELP, "--version")):
-        return ["check", *arguments]
-    return arguments
+def _flush_streams() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:  # Python would try again as it exits, and print an error
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _run_and_report_errors(arguments: list[str]) -> int:
+    """Run a command line, print any failure as a message, and return the exit status."""
+    try:
+        status = _dispatch(arguments)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        raise
+    except KeyboardInterrupt:
+        failure = GpuDoctorError("Interrupted.")
+        status = _INTERRUPTED_STATUS
+    except UsageError as error:
+        failure = error
+        status = _USAGE_STATUS
+    except GpuDoctorError as error:
+        failure = error
+        status = _FAILURE_STATUS
+    except Exception as error:
+        from gpudoctor.cli.crash import explained
+
+        failure = explained(error, arguments)
+        status = _FAILURE_STATUS
+
+    from gpudoctor.cli import output
+
+    output.fail(failure, as_json="--json" in arguments)
+    return status
 
 
 def _dispatch(arguments: list[str]) -> int:
     if arguments and arguments[0].startswith(COMPLETE):
-        from gpudoctor.cli.completion import answer
+        from gpudoctor.cli.commands.completion import print_candidates
 
-        return answer(arguments[1:], arguments[0].removeprefix(COMPLETE))
-    arguments = _with_command(arguments)
-    app = _load(arguments)
+        print_candidates(arguments[1:], arguments[0].removeprefix(COMPLETE))
+        return 0
+
+    arguments = _normalize(arguments)
+    if arguments[0] == "check":
+        from gpudoctor.cli import plain_check
+
+        request = plain_check.parse(arguments[1:])
+        if request is not None:
+            return plain_check.run(request)
+
+    app = _load_application(arguments)
 
     import typer
 
@@ -116,54 +136,43 @@ def _dispatch(arguments: list[str]) -> int:
     try:
         with app.make_context("gpudoctor", arguments) as context:
             app.invoke(context)
-    except typer.Exit as ending:
-        return ending.exit_code
+    except typer.Exit as request:
+        return request.exit_code
     except typer.TyperException as error:
-        from gpudoctor.cli.manual import usage_error
+        from gpudoctor.cli.help import usage_error
 
         raise usage_error(error) from None
     return 0
 
 
-def _conclude(arguments: list[str]) -> int:
-    """The exit status, once every failure has been put into words."""
-    try:
-        status = _dispatch(arguments)
-        sys.stdout.flush()
-        return status
-    except BrokenPipeError:
-        raise
-    except KeyboardInterrupt:
-        failure, status = GpuDoctorError("Interrupted."), 130
-    except GpuDoctorError as error:
-        failure, status = error, 2 if isinstance(error, UsageError) else 1
-    except Exception as error:
-        from gpudoctor.cli.crash import explained
-
-        failure, status = explained(error, arguments), 1
-    from gpudoctor.cli import output
-
-    output.fail(failure, as_json="--json" in arguments)
-    return status
+def _normalize(arguments: list[str]) -> list[str]:
+    """Apply a leading --verbose, and make the rest start with a command or an option that needs none."""
+    while arguments and arguments[0] in _VERBOSE_OPTIONS:
+        _enable_verbose()
+        arguments = arguments[1:]
+    if not arguments:
+        return ["check"]
+    first = arguments[0]
+    if first == "help":
+        return [*arguments[1:], "--help"]
+    if first.startswith("-") and first not in (*_HELP_OPTIONS, "--version"):
+        return ["check", *arguments]
+    return arguments
 
 
-def main() -> NoReturn:
-    for name in ("stdout", "stderr"):
-        if getattr(sys, name) is None:  # the shell has closed it
-            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
-    # A closed terminal or a job scheduler gets the same clean-up as Ctrl-C.
-    for name in ("SIGTERM", "SIGHUP"):
-        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
-            signal.signal(getattr(signal, name), signal.default_int_handler)
-    try:
-        status = _conclude(sys.argv[1:])
-    except BrokenPipeError:  # the reader has had enough, as `head` has
-        status = _CLOSED_PIPE
-    except KeyboardInterrupt:  # a second one
-        status = 130
-    for stream in (sys.stdout, sys.stderr):
-        try:
-            stream.flush()
-        except OSError:  # Python would try again as it ends, and complain
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-    sys.exit(status)
+def _load_application(arguments: list[str]) -> "TyperGroup":
+    """Import the command's modules, and build the application that parses its options."""
+    gc.disable()  # imports make many objects and no garbage
+
+    from gpudoctor.cli.app import application_for
+
+    app = application_for(arguments[0])
+    gc.freeze()
+    gc.enable()
+    return app
+
+
+def _enable_verbose() -> None:
+    from gpudoctor.cli import verbose
+
+    verbose.show_commands()

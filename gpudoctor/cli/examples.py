@@ -1,12 +1,6 @@
 """The examples in each command's --help, as a command line and its purpose. A test parses every one."""
 
 EXAMPLES: dict[str, tuple[tuple[str, str], ...]] = {
-    "": (
-        ("gpudoctor", "What is here, and why the GPU is not used"),
-        ("gpudoctor install torch", "Install the build that trains on this GPU"),
-        ("gpudoctor explain error.log", "What an error means on this machine"),
-        ("gpudoctor install --help", "A command's options and examples"),
-    ),
     "check": (
         ("gpudoctor check", "This machine and the active environment"),
         ("gpudoctor check --deep --python ~/project/.venv", "Prove another environment by training in it"),
@@ -20,13 +14,13 @@ EXAMPLES: dict[str, tuple[tuple[str, str], ...]] = {
         ("gpudoctor explain container-without-gpu", "The page of a finding's code"),
     ),
     "fix": (
-        ("gpudoctor fix", "Offer each cure, and ask first"),
+        ("gpudoctor fix", "Offer each fix, and ask first"),
         ("gpudoctor fix --yes", "Apply those that only change the environment"),
     ),
     "install": (
         ("gpudoctor install torch torchvision", "The best build that trains here"),
         ("gpudoctor install 'torch==2.9.1' --backend rocm", "One release, on one backend"),
-        ("gpudoctor install -r requirements.txt", "An application, around a build that fits"),
+        ("gpudoctor install -r requirements.txt", "An application's packages, with a torch that fits"),
         ("gpudoctor install tensorflow", "TensorFlow"),
         ("gpudoctor install jax keras", "JAX, and Keras on top of it"),
         ("gpudoctor install onnxruntime", "ONNX Runtime, with this GPU's execution provider"),
@@ -42,6 +36,17 @@ EXAMPLES: dict[str, tuple[tuple[str, str], ...]] = {
     "bench": (
         ("gpudoctor bench", "Are the GPU's numbers right, and is it faster than the CPU?"),
         ("gpudoctor bench --quick --json", "Fewer steps, for a script to read"),
+        ("gpudoctor bench train.py --batch-size 64", "Why is my script slow? It runs for a few steps"),
+    ),
+    "tune": (
+        ("gpudoctor tune --dry-run", "The settings that suit this card and build"),
+        ("gpudoctor tune train.py --batch-size 64", "Try them on your script, and keep those that help"),
+        ("gpudoctor tune --reset", "Remove what was kept"),
+    ),
+    "fit": (
+        ("gpudoctor fit Qwen/Qwen2.5-1.5B", "Can this card train it?"),
+        ("gpudoctor fit ./my-model --method lora --tokens 4096", "A directory with a config.json"),
+        ('gpudoctor fit Qwen/Qwen2.5-7B --method inference --gpu "RTX 3060"', "Could another card run it?"),
     ),
     "report": (
         ("gpudoctor report > report.md", "Markdown for a bug tracker"),
@@ -49,7 +54,7 @@ EXAMPLES: dict[str, tuple[tuple[str, str], ...]] = {
     ),
     "compare": (
         ("gpudoctor compare good.md bad.md", "What differs between two reports"),
-        ("gpudoctor compare reports/", "The odd ones among a folder of them"),
+        ("gpudoctor compare reports/", "The reports in a directory that differ from the rest"),
         ("srun --label gpudoctor report --with-host 2>&1 | gpudoctor compare -", "The nodes of a Slurm job"),
     ),
     "export": (
@@ -67,20 +72,27 @@ EXAMPLES: dict[str, tuple[tuple[str, str], ...]] = {
         ("gpudoctor install torch --offline --find-links wheels", "Then, on that machine"),
     ),
     "db": (
-        ('gpudoctor db show "RX 6700 XT"', "What runs on a card, with sources"),
+        ('gpudoctor db show "RX 6700 XT"', "What runs on a card"),
+        ("gpudoctor db show RX 7800 XT vs RTX 4070 vs Arc B580", "Several cards side by side"),
+        ('gpudoctor db show "RX 6700 XT" --framework jax --sources', "Every build of JAX, with sources"),
         ("gpudoctor db verify", "Check the data against the live indexes"),
         ("gpudoctor db verify --offline", "Only validate it"),
-        ("gpudoctor db update compat_db.zip", "Take newer data from a file or an https URL"),
+        ("gpudoctor db update compat_db.zip", "Use newer data from a file or an https URL"),
         ("gpudoctor db update --reset", "Go back to the bundled data"),
         ("gpudoctor db pack compat_db -o compat_db.zip", "Make such a file from an edited copy"),
-        ("gpudoctor db trust wheels.example.org", "Agree to a host that your own entries name"),
+        ("gpudoctor db trust wheels.example.org", "Trust a server that your own entries name"),
     ),
     "undo": (
-        ("gpudoctor undo", "Take back the last install in the active environment"),
+        ("gpudoctor undo", "Reverse the last install in the active environment"),
         ("gpudoctor undo --python ~/project/.venv", "Or in another"),
+        ("gpudoctor undo --dry-run", "Only list what would be removed, restored and kept"),
+    ),
+    "detach": (
+        ("gpudoctor detach", "List gpudoctor's files in the active environment, and ask"),
+        ("gpudoctor detach --yes", "Remove them without asking"),
     ),
     "clean": (
-        ("gpudoctor clean", "List what can go, and ask"),
+        ("gpudoctor clean", "List what can be deleted, and ask"),
         ("gpudoctor clean --yes", "Delete it without asking"),
     ),
     "completion": (

@@ -1,32 +1,37 @@
 """The options that several commands share, and the machine that they point at."""
 
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import msgspec
 import typer
 
-from gpudoctor import api
-from gpudoctor.catalog import load_catalog
 from gpudoctor.cli import output
-from gpudoctor.errors import UsageError
-from gpudoctor.machine import Backend, Machine, Os
+from gpudoctor.cli.examining import examine as examine
+from gpudoctor.db.load import load_catalog
+from gpudoctor.model.errors import UsageError
+from gpudoctor.model.machine import Backend, Machine, Os
+from gpudoctor.model.machine import Python as PythonRecord
 from gpudoctor.probes import python as python_probe
 from gpudoctor.probes import system
 from gpudoctor.probes.runner import ProbeError
 
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, for other programs.")]
 Yes = Annotated[
-    bool, typer.Option("--yes", "-y", help="Accept the ordinary prompts; never a fall to the CPU.")
+    bool,
+    typer.Option("--yes", "-y", help="Answer yes to ordinary questions. It never accepts a CPU-only build."),
 ]
 Python = Annotated[
     str | None,
     typer.Option(
         "--python",
         metavar="PATH",
-        help="The interpreter or environment. Default: the active one, else ./.venv.",
+        help="An interpreter, an environment, or a version such as 3.12. Default: the active one, else ./.venv.",
     ),
+]
+SystemPython = Annotated[
+    bool,
+    typer.Option("--system", help="Change the Python that `python` runs, as in a notebook or a container."),
 ]
 Gpus = Annotated[
     list[str] | None,
@@ -44,67 +49,61 @@ From = Annotated[
 ]
 Timeout = Annotated[
     float,
-    typer.Option("--timeout", metavar="SECONDS", min=0.1, help="The longest silence allowed to a proof."),
+    typer.Option("--timeout", metavar="SECONDS", min=0.1, help="Stop a test that is silent for this long."),
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan and change nothing.")]
-OnlyBackend = Annotated[Backend | None, typer.Option("--backend", help="Try this backend only.")]
-Retry = Annotated[bool, typer.Option("--retry", help="Try builds again that crashed or hung here.")]
-AllowResets = Annotated[bool, typer.Option("--allow-resets", help="Also try routes known to reset GPUs.")]
-NoVerify = Annotated[bool, typer.Option("--no-verify", help="Skip the proof.")]
-Offline = Annotated[bool, typer.Option("--offline", help="Use local sources only.")]
+OnlyBackend = Annotated[Backend | None, typer.Option("--backend", help="Try only this way of using the GPU.")]
+Retry = Annotated[
+    bool,
+    typer.Option("--retry", help="Prove the installed build again, and retry those that crashed or hung."),
+]
+AllowResets = Annotated[
+    bool, typer.Option("--allow-resets", help="Also try builds that are known to reset the GPU.")
+]
+AllowCompile = Annotated[
+    bool, typer.Option("--allow-compile", help="Compile an add-on, such as flash-attn, if it has no wheel.")
+]
+AllowCommunityWheels = Annotated[
+    bool, typer.Option("--allow-community-wheels", help="Accept an add-on's wheel from a community member.")
+]
+NoVerify = Annotated[bool, typer.Option("--no-verify", help="Do not test it on the GPU.")]
+Offline = Annotated[bool, typer.Option("--offline", help="Do not use the network.")]
 FindLinks = Annotated[
-    list[str] | None, typer.Option("--find-links", metavar="DIR", help="A folder of wheels.")
+    list[str] | None,
+    typer.Option("--find-links", metavar="DIR", help="Also take packages from this directory."),
 ]
 Mirrors = Annotated[
-    list[str] | None, typer.Option("--mirror", metavar="FROM=TO", help="Replace the start of index URLs.")
+    list[str] | None,
+    typer.Option(
+        "--mirror", metavar="FROM=TO", help="Download from a mirror: in URLs, replace FROM with TO."
+    ),
 ]
 
 
-def examine(python: str | None) -> Machine:
-    """This machine, after undoing whatever an interrupted install left half done."""
-    machine = api.detect(python)
-    if not machine.python.prefix:
-        return machine
-    from gpudoctor.install.workspace import Workspace
-
-    if (workspace := Workspace(Path(machine.python.prefix))).journal.exists():
-        from gpudoctor.install import transaction
-
-        if outcome := transaction.recover_if_idle(workspace):
-            output.tell(outcome)
-            machine = msgspec.structs.replace(machine, python=python_probe.probe(python_probe.locate(python)))
-    return machine
-
-
-def subject(
+def select_machine(
     python: str | None,
     gpus: list[str] | None,
     os: Os | None,
     assignments: list[str] | None,
     report: str | None,
+    allow_unknown_gpus: bool = False,
 ) -> Machine:
-    """The machine that a command is about: this one, one described, or one from a report."""
-    variables = system.relevant(dict(map(_assignment, assignments or ())))
+    """Return the machine that a command is about: this one, a described one, or one from a report."""
+    variables = system.relevant(dict(map(_parse_assignment, assignments or ())))
     if report is not None:
         if python or gpus or os:
-            raise UsageError("--from gives the whole machine.", "Leave out --python, --gpu and --os.")
-        machine = _reported(report)
-    elif gpus or os:
-        from gpudoctor.probes.described import describe
-
-        try:
-            target = python_probe.probe(python_probe.locate(python) if python is not None else None)
-        except (ProbeError, OSError) as error:
             raise UsageError(
-                f"{python} does not start as a Python: {error}", "Name another with --python."
-            ) from None
-        machine = describe(gpus or (), os, target, load_catalog())
+                "--from already describes the whole machine.", "Leave out --python, --gpu and --os."
+            )
+        machine = _machine_from_report(report)
+    elif gpus or os:
+        machine = _described_machine(python, gpus or [], os, allow_unknown_gpus)
     else:
         machine = examine(python)
     return msgspec.structs.replace(machine, variables=machine.variables | variables)
 
 
-def _assignment(text: str) -> tuple[str, str]:
+def _parse_assignment(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not (name and equals):
         raise UsageError(
@@ -113,20 +112,45 @@ def _assignment(text: str) -> tuple[str, str]:
     return name, value
 
 
-def _reported(path: str) -> Machine:
+def _described_machine(
+    python: str | None, gpus: list[str], os: Os | None, allow_unknown_gpus: bool
+) -> Machine:
+    from gpudoctor.catalog.describe import describe
+
+    catalog = load_catalog()
+    try:
+        interpreter = None
+        if python is not None:
+            interpreter = python_probe.locate(python)
+        target = python_probe.probe(interpreter, catalog)
+    except python_probe.MissingPythonError as missing:  # the other machine may have it
+        target = PythonRecord(missing.version)
+    except (ProbeError, OSError) as error:
+        raise UsageError(
+            f"{python} does not start as a Python: {error}", "Name another with --python."
+        ) from None
+    return describe(gpus, os, target, catalog, allow_unknown_gpus)
+
+
+def _machine_from_report(path: str) -> Machine:
     from gpudoctor.report import LARGEST_BYTES, machine_from
 
     if path == "-":
-        if sys.stdin is None:
-            raise UsageError("--from - reads standard input, which is closed.", "Name the report's file.")
-        if sys.stdin.isatty():
-            end = "Ctrl-Z and Enter" if sys.platform == "win32" else "Ctrl-D"
-            output.tell(f"Paste the report, then press {end} on an empty line. Ctrl-C cancels.")
-        return machine_from(sys.stdin.buffer.read(LARGEST_BYTES + 1), "standard input")
+        return machine_from(_read_pasted_report(LARGEST_BYTES + 1), "standard input")
     try:
         with open(path, "rb") as file:
-            return machine_from(file.read(LARGEST_BYTES + 1), path)
+            content = file.read(LARGEST_BYTES + 1)
     except OSError as error:
         raise UsageError(
             f"Cannot read {path}: {error.strerror}.", "--from takes a saved `gpudoctor report`."
         ) from None
+    return machine_from(content, path)
+
+
+def _read_pasted_report(max_bytes: int) -> bytes:
+    if sys.stdin is None:
+        raise UsageError("--from - reads standard input, which is closed.", "Name the report's file.")
+    if sys.stdin.isatty():
+        end_of_input = "Ctrl-Z and Enter" if sys.platform == "win32" else "Ctrl-D"
+        output.print_stderr(f"Paste the report, then press {end_of_input} on an empty line. Ctrl-C cancels.")
+    return sys.stdin.buffer.read(max_bytes)

@@ -7,15 +7,26 @@ from typing import Literal
 
 Shell = Literal["bash", "zsh", "fish", "powershell"]
 
-_KNOWN: dict[str, Shell] = {"zsh": "zsh", "fish": "fish", "pwsh": "powershell", "powershell": "powershell"}
+_SHELLS_BY_PROGRAM: dict[str, Shell] = {
+    "bash": "bash",
+    "zsh": "zsh",
+    "fish": "fish",
+    "pwsh": "powershell",
+    "powershell": "powershell",
+}
 
 
 def current_shell() -> Shell:
-    """The shell that started gpudoctor, else the login shell. Any that is not known counts as bash."""
+    """Return the shell that started gpudoctor, else the login shell.
+
+    An unknown one counts as PowerShell on Windows, and as bash elsewhere.
+    """
     import shellingham  # type: ignore[import-untyped]
 
     try:
-        name = shellingham.detect_shell()[0]
+        program = shellingham.detect_shell()[0]
     except (OSError, RuntimeError, ValueError):
-        name = PurePath(os.environ.get("SHELL", "")).stem
-    return _KNOWN.get(name, "powershell" if sys.platform == "win32" and name != "bash" else "bash")
+        program = PurePath(os.environ.get("SHELL", "")).stem
+    if program in _SHELLS_BY_PROGRAM:
+        return _SHELLS_BY_PROGRAM[program]
+    return "powershell" if sys.platform == "win32" else "bash"

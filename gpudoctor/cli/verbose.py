@@ -1,7 +1,6 @@
 """--verbose: shows each program as it is started, wherever in gpudoctor or a library that happens."""
 
 import contextlib
-import functools
 import os
 import re
 import shlex
@@ -9,43 +8,64 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from gpudoctor.text import plain, without_logins
+from gpudoctor.text import environment_secrets, hide_secret_arguments, strip_escapes
 
-_HIDDEN = "<hidden>"
-_SECRET_NAME = r"(?<![a-z0-9])(?:\w*(?:token|secret|password|passwd|api[_-]?key)|auth|authorization|key)"
-_ASSIGNED = re.compile(rf"({_SECRET_NAME}['\"]?\s*[=:]\s*)(?!//).+", re.IGNORECASE)
-_SECRET_OPTION = re.compile(rf"--?(?:[\w-]*[_-])?{_SECRET_NAME}", re.IGNORECASE)
-_KNOWN_TOKEN = re.compile(r"\b(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|pypi-|AKIA)[\w-]{16,}")
+HIDDEN = "<hidden>"
 
 
-@functools.cache
+_is_on = False
+
+
+def is_on() -> bool:
+    """Return whether --verbose was given, in which case results are shown in detail too."""
+    return _is_on
+
+
 def show_commands() -> None:
-    sys.addaudithook(_listen)
+    """Print every command that this process starts from now on."""
+    global _is_on
+    if not _is_on:
+        _is_on = True
+        sys.addaudithook(_on_audit_event)
+        _show_logs()
 
 
-def without_secrets(text: str) -> str:
-    """Without the logins of URLs, well-known tokens, and whatever is assigned to a name such as `password`."""
-    return _KNOWN_TOKEN.sub(_HIDDEN, _ASSIGNED.sub(rf"\1{_HIDDEN}", without_logins(text)))
+def _show_logs() -> None:
+    """Print what gpudoctor's modules log, such as uv's own account of a failure."""
+    import logging  # slow to import
+
+    def as_plain_text(record: logging.LogRecord) -> bool:
+        record.msg, record.args = strip_escapes(record.getMessage()), ()
+        return True
+
+    handler = logging.StreamHandler()
+    handler.addFilter(as_plain_text)
+    logger = logging.getLogger("gpudoctor")
+    logger.addHandler(handler)
+    logger.setLevel(logging.DEBUG)
 
 
 def command_line(words: Iterable[str]) -> str:
-    """On one line, quoted as for a shell, and without secrets."""
-    shown, previous = [], ""
-    for word in words:
-        safe = _HIDDEN if _SECRET_OPTION.fullmatch(previous) else without_secrets(word)
-        shown.append(shlex.quote(plain(safe.replace("\n", "\\n"))))
-        previous = word
-    return " ".join(shown)
+    """Return a command on one line, quoted as for a shell, and without secrets."""
+    shown = hide_secret_arguments(words, environment_secrets(os.environ), HIDDEN)
+    return shlex.join(word.replace("\n", "\\n") for word in shown)
 
 
-def _listen(event: str, details: tuple[Any, ...]) -> None:
-    if event not in ("subprocess.Popen", "os.exec"):
-        return
+def _on_audit_event(event: str, details: tuple[Any, ...]) -> None:
     # Whatever an audit hook raises would keep the program from starting.
-    with contextlib.suppress(OSError, ValueError, TypeError):
-        words, folder = details[1], details[2] if event == "subprocess.Popen" else None
-        if isinstance(words, str):  # on Windows they have been joined already
-            words = [word.strip('"') for word in re.findall(r'"[^"]*"|\S+', words)]
-        place = f"cd {command_line([os.fsdecode(folder)])} && " if folder else ""
-        sys.stderr.write(f"+ {place}{command_line(map(os.fsdecode, words))}\n")
-        sys.stderr.flush()
+    if event == "subprocess.Popen":
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            _print_command(details[1], directory=details[2])
+    elif event == "os.exec":
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            _print_command(details[1], directory=None)
+
+
+def _print_command(words: Any, directory: Any) -> None:
+    if isinstance(words, str):  # on Windows they have been joined already
+        words = [word.strip('"') for word in re.findall(r'"[^"]*"|\S+', words)]
+    line = command_line(map(os.fsdecode, words))
+    if directory:
+        line = f"cd {command_line([os.fsdecode(directory)])} && {line}"
+    sys.stderr.write(f"+ {line}\n")
+    sys.stderr.flush()

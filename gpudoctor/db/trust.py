@@ -3,18 +3,17 @@
 import re
 from collections.abc import Iterable
 
-from gpudoctor.catalog import places
-from gpudoctor.errors import GpuDoctorError, UsageError
-from gpudoctor.install import storage
-from gpudoctor.record import Record
+from gpudoctor.model.errors import GpuDoctorError, UsageError
+from gpudoctor.model.record import Record
+from gpudoctor.system import paths, storage
 
 
-class _File(Record):
+class _TrustFile(Record):
     hosts: tuple[str, ...]
 
 
 def host_of(text: str) -> str:
-    """The host in what someone typed, which may be a whole URL."""
+    """Return the host in what someone typed, which may be a whole URL."""
     found = re.fullmatch(r"(?:https?://)?([a-z0-9][a-z0-9.-]*(?::\d{1,5})?)(?:/.*)?", text.strip().lower())
     if not found:
         raise UsageError(f"{text!r} is not a host's name.", "For example: wheels.example.org")
@@ -22,14 +21,32 @@ def host_of(text: str) -> str:
 
 
 def trusted() -> set[str]:
-    saved = storage.load(places.trusted_hosts(), _File)
+    """Return the hosts that the user has agreed to."""
+    saved = storage.load(paths.trusted_hosts(), _TrustFile)
     return set(saved.hosts) if saved else set()
 
 
-def save(hosts: Iterable[str]) -> None:
-    path = places.trusted_hosts()
+def change_trust(typed_hosts: Iterable[str], remove: bool) -> list[str]:
+    """Trust some hosts, or stop trusting them. Return all that are trusted afterwards."""
+    named = set(map(host_of, typed_hosts))
+    hosts = trusted()
+    if remove:
+        if not named or named - hosts:
+            raise UsageError(
+                "--remove takes hosts that you have agreed to.", "`gpudoctor db trust` lists them."
+            )
+        hosts -= named
+    else:
+        hosts |= named
+    if named:
+        _save(hosts)
+    return sorted(hosts)
+
+
+def _save(hosts: Iterable[str]) -> None:
+    path = paths.trusted_hosts()
     try:
-        storage.save(path, _File(tuple(sorted(hosts))))
+        storage.save(path, _TrustFile(tuple(sorted(hosts))))
     except OSError as error:
         raise GpuDoctorError(
             f"Cannot write {path}: {error.strerror}.", "Set XDG_CONFIG_HOME to a folder of your own."

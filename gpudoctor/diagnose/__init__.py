@@ -1,58 +1,59 @@
 """Names what keeps a GPU from training. A pure function of the Machine and the catalog."""
 
-from collections.abc import Iterator
-
-import msgspec
+from msgspec.structs import replace
 
 from gpudoctor.catalog import Catalog
-from gpudoctor.catalog.builds import installed_kernels
+from gpudoctor.catalog.builds import installed_torch_targets
 from gpudoctor.diagnose import (
     access,
     build,
     drift,
     drivers,
     environment,
-    frameworks,
+    fallback,
     libraries,
-    neighbours,
+    other_gpus,
+    package_verdicts,
     packages,
+    pip_guard,
     routes,
+    shared_memory,
     variables,
 )
-from gpudoctor.diagnose.finding import Case, Finding
-from gpudoctor.diagnose.ranking import rank
-from gpudoctor.machine import Backend, Gpu, Machine
-from gpudoctor.machine.software import DEFAULT_FRAMEWORK
+from gpudoctor.diagnose.case import INSTALL, Case
+from gpudoctor.diagnose.ranking import has_error, rank
+from gpudoctor.model.finding import Finding
+from gpudoctor.model.machine import DEFAULT_FRAMEWORK, Backend, Gpu, Machine
 from gpudoctor.plan.cards import choose_cards, has_native_build
-from gpudoctor.plan.variables import effective
-from gpudoctor.plan.visibility import visible
+from gpudoctor.plan.variables import script_variables
 
-_HOPELESS = ("torch-cpu-build", "torch-wrong-vendor-build", "torch-known-bad-build")
+_NEEDS_ANOTHER_BUILD = ("cpu-build", "wrong-vendor-build", "arch-not-in-build", "driver-too-old")
+_UNUSABLE_BUILD = ("torch-cpu-build", "torch-wrong-vendor-build", "torch-known-bad-build")
 
 
 def diagnose(
     machine: Machine, catalog: Catalog, backend: Backend | None = None, framework: str | None = None
 ) -> list[Finding]:
-    """The findings, root cause first.
+    """Return the machine's findings, root cause first.
 
     `backend` picks the vendor on a machine that has several, and `framework` is the one that is wanted.
     """
-    installed = machine.python.installed
-    about_torch = DEFAULT_FRAMEWORK in ([framework] if framework else installed or [DEFAULT_FRAMEWORK])
     findings = list(environment.failed_probes(machine))
     case = case_of(machine, catalog, backend)
     if case:
-        findings += _about(case, about_torch)
+        findings += _card_findings(case, _wants_torch(machine, framework))
     elif not machine.described and not findings:
-        findings.append(_no_gpu(machine))
-    findings += packages.check(machine.python, catalog)
-    findings += frameworks.packages(machine.python, catalog)
+        findings.append(environment.no_gpu(machine))
+    findings += packages.check(machine, catalog)
+    findings += package_verdicts.recorded_failures(machine, catalog)
     findings += drift.check(machine)
+    findings += pip_guard.check(machine)
+    findings += fallback.check(machine, catalog)
 
-    faulty = any(finding.severity == "error" for finding in findings)
-    installing = not installed or any(f.cure and not f.cure.commands for f in findings)
-    findings += environment.disks(machine, installing and case is not None)
-    if installing:
+    faulty = has_error(findings)
+    needs_install = not machine.python.installed or any(map(_is_fixed_by_installing, findings))
+    findings += environment.disks(machine, needs_install and case is not None)
+    if needs_install:
         findings += environment.locks(machine)
     if case:
         findings += drivers.pro_leftovers(case, faulty)
@@ -61,58 +62,106 @@ def diagnose(
     return rank(findings)
 
 
+def _wants_torch(machine: Machine, framework: str | None) -> bool:
+    if framework:
+        return framework == DEFAULT_FRAMEWORK
+    installed = machine.python.installed
+    return not installed or DEFAULT_FRAMEWORK in installed
+
+
+def _is_fixed_by_installing(finding: Finding) -> bool:
+    return finding.cure is not None and finding.cure.runs_installer
+
+
 def case_of(machine: Machine, catalog: Catalog, backend: Backend | None = None) -> Case | None:
-    """The card that the diagnosis is about, with its circumstances. None if there is no GPU."""
+    """Return the card that the diagnosis is about, with its circumstances, or None if there is no GPU."""
     if not machine.gpus:
         return None
-    seen, torch = effective(machine.variables, machine.python.startup), machine.python.torch
-    kernels = installed_kernels(torch, machine.system, catalog) if torch else None
-    as_seen = msgspec.structs.replace(machine, variables=seen)
+    seen_by_scripts = script_variables(machine, machine.python.startup)
+    as_scripts_see_it = replace(machine, variables=seen_by_scripts)
+    kernels = None
+    wanted_backend = backend
+    if machine.python.torch:
+        kernels = installed_torch_targets(machine.python.torch, machine.system, catalog)
+        wanted_backend = backend or kernels.backend
 
-    def about(card: Gpu) -> Case:
-        return Case(machine, catalog, card, has_native_build(card, machine, catalog), seen, kernels)
-
-    cards = choose_cards(as_seen, catalog, backend or (kernels.backend if kernels else None))
-    case = about(cards[0])
+    card = choose_cards(as_scripts_see_it, catalog, wanted_backend)[0]
+    case = Case(machine, catalog, card, has_native_build(card, machine, catalog), seen_by_scripts, kernels)
     if backend or not kernels:
         return case
+    best = choose_cards(as_scripts_see_it, catalog)[0]
+    card = _intended_card(case, best)
+    if card == case.card:
+        return case
+    return replace(case, card=card, native=has_native_build(card, machine, catalog))
+
+
+def _intended_card(case: Case, best: Gpu) -> Gpu:
+    """Return the card that the installed torch is meant to train on."""
+    card = case.card
     # A build that fails on an iGPU, or on an old display card, was meant for the better card.
-    best = choose_cards(as_seen, catalog)[0]
-    if case.card.integrated:
-        return case if case.served or best.integrated else about(best)
-    if best.vendor != case.card.vendor and not case.native:
-        return about(best)
+    if card.integrated:
+        if case.served or best.integrated:
+            return card
+        return best
+    if best.vendor != card.vendor and not case.native:
+        return best
     # Scripts get device 0, which need not be the best card.
-    selection = visible(case.card.vendor, machine.gpus, seen)
-    first = selection.gpus[0] if selection and selection.gpus else case.card
-    return about(first) if case.backend in ("cuda", "rocm") and not first.integrated else case
+    selection = case.visible(card.vendor)
+    if case.backend in ("cuda", "rocm") and selection and selection.gpus:
+        first = selection.gpus[0]
+        if not first.integrated:
+            return first
+    return card
 
 
-def _about(case: Case, about_torch: bool) -> Iterator[Finding]:
-    # Each of these makes the later ones' evidence unreliable, so only the first is told.
-    checks = (libraries.driver, drivers.check, access.check, variables.vulkan_drivers)
-    system = next((f for check in (*checks, *[routes.check] * about_torch) for f in check(case)), None)
-    idle = list(neighbours.idle(case))
-    yield from (finding for finding in idle if finding.severity == "error")
-    if system:
-        yield system
-    settings = list(variables.check(case))
-    told = {finding.cause for finding in (system, *settings) if finding}
-    installed = [finding for finding in build.check(case) if finding.cause not in told]
+def _heeding_conda(fault: Finding, case: Case) -> Finding:
+    """Return the fault with the step that must come first if its cure is to replace conda's torch."""
+    torch = case.machine.python.torch
+    needs_another_build = fault.cause in _NEEDS_ANOTHER_BUILD and case.backend != "vulkan"
+    if not (torch and torch.conda_owned and needs_another_build and _is_fixed_by_installing(fault)):
+        return fault
+    fix = (
+        "conda installed it, and gpudoctor never replaces conda's files. Choose another build with conda, "
+        f"or run `conda remove pytorch` and then `{INSTALL}`."
+    )
+    return replace(fault, fix=fix, cure=None)
+
+
+def _card_findings(case: Case, wants_torch: bool) -> list[Finding]:
+    """Return the findings about the card, from the hardware up. `rank` drops those that appear twice."""
+    system_fault = _first_system_fault(case, wants_torch)
+    idle_cards = list(other_gpus.idle(case))
+    variable_faults = list(variables.check(case))
+    builds = build.check(case, explained={fault.cause for fault in variable_faults})
+    torch_faults = [_heeding_conda(fault, case) for fault in builds.pop(DEFAULT_FRAMEWORK, [])]
+
+    findings = [finding for finding in idle_cards if finding.severity == "error"]
+    if system_fault:
+        findings.append(system_fault)
+        torch_faults = [fault for fault in torch_faults if fault.cause != system_fault.cause]
     # No variable matters to a build that could not use the card anyway.
-    yield from (finding for finding in installed if finding.code in _HOPELESS)
-    yield from (*settings, *neighbours.first_device(case), *installed, *neighbours.unserved(case))
-    if not (system and system.blocks):
-        yield from frameworks.check(case)
-    yield from (*libraries.check(case), *neighbours.cudnn(case), *drivers.cautions(case), *idle)
+    findings += [fault for fault in torch_faults if fault.code in _UNUSABLE_BUILD]
+    findings += variable_faults
+    findings += other_gpus.first_device(case)
+    findings += torch_faults
+    findings += other_gpus.unserved(case)
+    if not (system_fault and system_fault.blocks):
+        for faults in builds.values():
+            findings += faults
+    findings += libraries.check(case)
+    findings += drivers.cautions(case)
+    findings += shared_memory.check(case.machine, case.card)
+    findings += idle_cards
+    return findings
 
 
-def _no_gpu(machine: Machine) -> Finding:
-    system, fix = machine.system, ""
-    if system.os == "wsl" and system.container:
-        fix = "Start the container with --gpus all, or with --device /dev/dxg -v /usr/lib/wsl:/usr/lib/wsl."
-    elif system.os == "wsl":
-        fix = "If the computer has one, update its Windows driver; never install a Linux driver in WSL."
-    elif system.container:
-        fix = "If the host has one, start the container with --gpus all, or --device /dev/kfd --device /dev/dri."
-    return Finding("no-gpu", "no-gpu", "info", "No GPU was found", fix=fix)
+def _first_system_fault(case: Case, wants_torch: bool) -> Finding | None:
+    """Return only the first fault, since each makes the evidence of the later checks unreliable."""
+    checks = [libraries.driver, drivers.check, access.check, variables.vulkan_drivers]
+    if wants_torch:
+        checks.append(routes.check)
+    for check in checks:
+        for finding in check(case):
+            return finding
+    return None

@@ -3,69 +3,118 @@
 import re
 from collections.abc import Iterator
 
-from gpudoctor.diagnose.finding import Cure, Finding
-from gpudoctor.machine import LastInstall, Machine
-from gpudoctor.machine.software import DEFAULT_FRAMEWORK
+from gpudoctor.diagnose import shell
+from gpudoctor.model.finding import Cure, Finding
+from gpudoctor.model.machine import DEFAULT_FRAMEWORK, Backend, LastInstall, Machine
 
 _PROVE = "`gpudoctor check --deep` proves it as it is now."
+_PCI_ID = re.compile(r"[0-9a-f]{4}:[0-9a-f]{4}")
 
 
 def check(machine: Machine) -> Iterator[Finding]:
-    python = machine.python
-    receipts = {DEFAULT_FRAMEWORK: python.last_install} | {
-        n: f.last_install for n, f in python.frameworks.items()
-    }
-    for name, last in receipts.items():
-        if last:
-            yield from _since(name, last, machine)
+    """Yield the changes to each framework's packages, or else to the cards and drivers of its proof."""
+    # torch's receipt counts even if torch has been removed.
+    receipts = {DEFAULT_FRAMEWORK: machine.python.last_install}
+    for name, installed in machine.python.frameworks.items():
+        receipts[name] = installed.last_install
+    for name, receipt in receipts.items():
+        if receipt is None:
+            continue
+        finding = _changed_packages(name, receipt, machine)
+        proven_on_a_gpu = receipt.proven_on and receipt.backend != "cpu"
+        if finding is None and proven_on_a_gpu and not machine.described:
+            finding = _changed_cards(name, receipt, machine) or _changed_drivers(receipt, machine)
+        if finding:
+            yield finding
+        is_replaced = finding is not None and finding.code == "build-replaced"
+        # Only releases with the transformer's stages record the optional features.
+        if name == DEFAULT_FRAMEWORK and proven_on_a_gpu and not receipt.capabilities and not is_replaced:
+            yield _outdated_proof(receipt, machine)
 
 
-def _since(framework: str, last: LastInstall, machine: Machine) -> Iterator[Finding]:
-    install, cure = f"gpudoctor install {framework}", Cure(framework=framework)
-    changes = [
-        f"{name} was {was}, and is {f'now {now}' if now else 'gone'}"
-        for name, was in last.packages.items()
-        # PyPI's metadata, which the receipt goes by, has no `+cu130`.
-        if was not in (now := machine.python.packages.get(name, ""), now.partition("+")[0])
-    ]
-    if changes:
-        yield Finding(
-            "build-replaced", "drift", "warning",
-            f"The {last.backend} build that gpudoctor installed on {last.date} has been changed",
-            tuple(changes[:3]),
-            f"{_PROVE} `{install}` installs a proven build again.",
-            cure=cure,
-        )  # fmt: skip
-    elif last.proven_on and last.backend != "cpu" and not machine.described:
-        yield from _hardware(machine, last, install, cure)
-
-
-def _hardware(machine: Machine, last: LastInstall, install: str, cure: Cure) -> Iterator[Finding]:
-    cards = [trait for trait in last.proven_on if re.fullmatch(r"[0-9a-f]{4}:[0-9a-f]{4}", trait)]
-    if gone := [card for card in cards if card not in {gpu.pci_id for gpu in machine.gpus}]:
-        present = ", ".join(dict.fromkeys(gpu.name for gpu in machine.gpus)) or "no GPU"
-        yield Finding(
-            "card-changed", "drift", "warning",
-            f"This build was proven on {last.date} with a card that is gone",
-            (f"it was {', '.join(gone)}; now there is {present}",),
-            f"{_PROVE} `{install}` also renews the receipt.",
-            cure=cure if machine.gpus else None,
-        )  # fmt: skip
-        return
-    drivers = (
-        {"NVIDIA driver": machine.nvidia.driver}
-        if last.backend == "cuda"
-        else {"kernel": machine.system.kernel}
+def _outdated_proof(receipt: LastInstall, machine: Machine) -> Finding:
+    command = shell.install_command(machine, DEFAULT_FRAMEWORK)
+    return Finding(
+        "proof-outdated",
+        "drift",
+        "info",
+        title=f"The proof of {receipt.date} did not try what language models need",
+        evidence=("an earlier gpudoctor tested neither attention nor half precision",),
+        fix=f"`{command} --retry` proves the installed build again, without downloading it.",
     )
-    if last.backend != "cuda":
-        drivers |= {f"driver of {gpu.name}": gpu.driver_version for gpu in machine.gpus}
-    if last.backend == "rocm":
-        drivers["amdgpu module"] = machine.amd.module
-    elif last.backend == "vulkan":
-        devices = filter(None, map(machine.vulkan_device, machine.gpus))
-        drivers |= {f"Vulkan driver of {device.name}": device.driver for device in devices}
-    if news := [
-        f"the {name} is now {now}" for name, now in drivers.items() if now and now not in last.proven_on
-    ]:
-        title = f"Since this build was proven on {last.date}, {' and '.join(news)}"
-        yield Finding("driver-changed", "drift", "info", title, fix=_PROVE)
+
+
+def is_same_version(recorded: str, current: str) -> bool:
+    """Compare a receipt's version with the installed one. The receipt has PyPI's, which lacks the `+cu130`."""
+    return recorded in (current, current.partition("+")[0])
+
+
+def _changed_packages(framework: str, receipt: LastInstall, machine: Machine) -> Finding | None:
+    changes = []
+    for name, recorded in receipt.packages.items():
+        current = machine.python.packages.get(name, "")
+        if is_same_version(recorded, current):
+            continue
+        if current:
+            changes.append(f"{name} was {recorded}, and is now {current}")
+        else:
+            changes.append(f"{name} was {recorded}, and is gone")
+    if not changes:
+        return None
+    return Finding(
+        "build-replaced",
+        "drift",
+        "warning",
+        title=f"The {receipt.backend} build that gpudoctor installed on {receipt.date} has been changed",
+        evidence=tuple(changes[:3]),
+        fix=f"{_PROVE} `{shell.install_command(machine, framework)}` installs a proven build again.",
+        cure=Cure(framework=framework),
+    )
+
+
+def _changed_cards(framework: str, receipt: LastInstall, machine: Machine) -> Finding | None:
+    present = {gpu.pci_id for gpu in machine.gpus}
+    gone = [trait for trait in receipt.proven_on if _PCI_ID.fullmatch(trait) and trait not in present]
+    if not gone:
+        return None
+    names = "no GPU"
+    cure = None
+    if machine.gpus:
+        names = ", ".join(dict.fromkeys(gpu.name for gpu in machine.gpus))
+        cure = Cure(framework=framework)
+    return Finding(
+        "card-changed",
+        "drift",
+        "warning",
+        title=f"This build was proven on {receipt.date} with a card that is gone",
+        evidence=(f"it was {', '.join(gone)}; now there is {names}",),
+        fix=f"{_PROVE} `{shell.install_command(machine, framework)}` also updates the install record.",
+        cure=cure,
+    )
+
+
+def _changed_drivers(receipt: LastInstall, machine: Machine) -> Finding | None:
+    changes = []
+    for name, version in _driver_versions(receipt.backend, machine).items():
+        if version and version not in receipt.proven_on:
+            changes.append(f"the {name} is now {version}")
+    if not changes:
+        return None
+    title = f"Since this build was proven on {receipt.date}, {' and '.join(changes)}"
+    return Finding("driver-changed", "drift", "info", title, fix=_PROVE)
+
+
+def _driver_versions(backend: Backend, machine: Machine) -> dict[str, str | None]:
+    """Return the version of each driver that the backend depends on."""
+    if backend == "cuda":
+        return {"NVIDIA driver": machine.nvidia.driver}
+    versions = {"kernel": machine.system.kernel}
+    for gpu in machine.gpus:
+        versions[f"driver of {gpu.name}"] = gpu.driver_version
+    if backend == "rocm":
+        versions["amdgpu module"] = machine.amd.module
+    elif backend == "vulkan":
+        for device in map(machine.vulkan_device, machine.gpus):
+            if device:
+                versions[f"Vulkan driver of {device.name}"] = device.driver
+    return versions

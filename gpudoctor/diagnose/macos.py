@@ -4,36 +4,49 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from gpudoctor.diagnose.finding import Case, Finding
-from gpudoctor.machine import Machine, Python
+from gpudoctor.diagnose.case import Case
+from gpudoctor.model.finding import Finding
+from gpudoctor.model.machine import Python
+from gpudoctor.model.request import Request
 from gpudoctor.plan import plan
-from gpudoctor.plan.request import Request
 
 
 def cautions(case: Case) -> Iterator[Finding]:
-    machine, system = case.machine, case.machine.system
+    """Yield a finding if the Mac's processor or system keeps it from the newest torch."""
+    system = case.machine.system
     if system.cpu == "x86_64":
         yield Finding(
-            "intel-mac", "platform-unsupported", "warning",
-            "Intel Macs get no new releases of torch",
-            ("the last is 2.2.2, for Python 3.12 or older and NumPy 1",),
-            "Keep to those. CUDA and ROCm do not exist for macOS; Linux or Windows on this Mac has newer builds.",
-        )  # fmt: skip
-    elif system.macos:
-        here, newest = (
-            _newest(replace(machine, system=replace(system, macos=v)), case) for v in (system.macos, None)
+            "intel-mac",
+            "platform-unsupported",
+            "warning",
+            title="Intel Macs get no new releases of torch",
+            evidence=("the last is 2.2.2, for Python 3.12 or older and NumPy 1",),
+            fix=(
+                "Stay on those versions. CUDA and ROCm do not exist for macOS; "
+                "Linux or Windows on this Mac has newer builds."
+            ),
         )
-        if here and here != newest:
+    elif system.macos:
+        newest_here = _newest_release(case, system.macos)
+        newest = _newest_release(case, macos=None)
+        if newest_here and newest_here != newest:
             yield Finding(
-                "macos-limits-torch", "platform-unsupported", "info",
-                f"macOS {system.macos} runs torch on the GPU up to release {here}",
-                ("newer wheels install all the same, and then find no GPU",),
-                f"Upgrade macOS for torch {newest}.",
-            )  # fmt: skip
+                "macos-limits-torch",
+                "platform-unsupported",
+                "info",
+                title=f"macOS {system.macos} runs torch on the GPU up to release {newest_here}",
+                evidence=("newer wheels still install, but then find no GPU",),
+                fix=f"Upgrade macOS for torch {newest}.",
+            )
 
 
-def _newest(machine: Machine, case: Case) -> str | None:
-    bare = replace(machine, python=Python(machine.python.version))
-    return next(
-        (one.build.release for one in plan(bare, Request(backend="mps"), case.catalog).candidates), None
+def _newest_release(case: Case, macos: str | None) -> str | None:
+    """Return the newest torch that uses the GPU on this version of macOS. None stands for any version."""
+    machine = case.machine
+    empty = replace(
+        machine, system=replace(machine.system, macos=macos), python=Python(machine.python.version)
     )
+    candidates = plan(empty, Request(backend="mps"), case.catalog).candidates
+    if not candidates:
+        return None
+    return candidates[0].build.release

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from gpudoctor.diagnose.finding import Finding
+from gpudoctor.model.finding import Finding
 
 _SEVERITIES = ("error", "warning", "info")
 _USELESS_BUILD = (
     "companion-mismatch", "extension-mismatch", "triton-mismatch", "numpy-too-new", "cudnn-too-new",
-    "library-shadowed", "executable-stack", "build-replaced", "card-changed",
+    "library-shadowed", "executable-stack", "build-replaced", "card-changed", "build-is-fallback",
 )  # fmt: skip
 _CARD_OUT_OF_REACH = (
     "container-without-gpu", "device-permission-denied", "group-needs-login", "device-node-missing",
@@ -29,21 +29,36 @@ _EXPLAINS = {
     "companion-mismatch": ("companion-mismatch", "build-replaced"),
     "packages-overlap": ("triton-mismatch",),
 }
-"""By code: the findings that follow from it, or that are moot until it is cured."""
+"""By code: the findings that follow from it, or that do not matter until it is fixed."""
 
 
 def rank(findings: Iterable[Finding]) -> list[Finding]:
-    """The findings come in the order of the layers, from the hardware up. Errors then go first."""
+    """Sort the findings by severity, drop repeats, and fold each under the one that explains it.
+
+    Within a severity they keep their order, which is that of the layers, from the hardware up.
+    """
     kept: list[Finding] = []
-    for finding in sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity)):
+    for finding in sorted(findings, key=_precedence):
         if any(other.title == finding.title for other in kept):
             continue
-        at = next((at for at, other in enumerate(kept) if _explains(other, finding)), None)
-        if at is None:
-            kept.append(finding)
+        for position, other in enumerate(kept):
+            if _explains(other, finding):
+                kept[position] = replace(other, consequences=(*other.consequences, finding.title))
+                break
         else:
-            kept[at] = replace(kept[at], consequences=(*kept[at].consequences, finding.title))
+            kept.append(finding)
     return kept
+
+
+def has_error(findings: Iterable[Finding]) -> bool:
+    """Return whether any of the findings is an error."""
+    return any(finding.severity == "error" for finding in findings)
+
+
+def _precedence(finding: Finding) -> tuple[int, bool]:
+    # While two variants of a framework share its files, nothing else that is seen of it can be trusted.
+    variants_clash = finding.code == "packages-overlap" and finding.cure is not None
+    return _SEVERITIES.index(finding.severity), not variants_clash
 
 
 def _explains(cause: Finding, effect: Finding) -> bool:

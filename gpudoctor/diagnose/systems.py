@@ -1,19 +1,14 @@
-"""Sends a case to the checks of its operating system. Those load only there."""
+"""Sends a case to the checks of its operating system. Their modules are imported only there."""
 
 from collections.abc import Iterator
 
-from gpudoctor.diagnose.finding import INSTALL, Case, Finding
-from gpudoctor.machine import Machine
-
-_DRIVER_PAGES = {
-    "amd": "AMD Software: Adrenalin Edition from https://www.amd.com/en/support",
-    "nvidia": "NVIDIA's driver from https://www.nvidia.com/drivers",
-    "intel": "Intel's graphics driver from https://www.intel.com/content/www/us/en/download-center",
-}
+from gpudoctor.diagnose.case import INSTALL, Case
+from gpudoctor.model.finding import Finding
+from gpudoctor.model.machine import Machine
 
 
 def faults(case: Case) -> Iterator[Finding]:
-    """What stands between the card and every wheel, where Linux's own drivers are not in charge."""
+    """Yield what stands between the card and every wheel, where Linux's own drivers are not in charge."""
     os = case.machine.system.os
     if os == "windows":
         from gpudoctor.diagnose import windows
@@ -26,7 +21,7 @@ def faults(case: Case) -> Iterator[Finding]:
 
 
 def cautions(case: Case) -> Iterator[Finding]:
-    """What is worth telling beside those."""
+    """Yield the system's known trouble, which need not stop training."""
     os = case.machine.system.os
     if os in ("windows", "wsl"):
         from gpudoctor.diagnose import windows, wsl
@@ -40,39 +35,39 @@ def cautions(case: Case) -> Iterator[Finding]:
 
 
 def before_the_card(machine: Machine) -> Iterator[Finding]:
-    """Faults that hold whether or not a card was found."""
-    python, system = machine.python, machine.system
+    """Yield the faults that hold whether or not a card was found."""
+    python = machine.python
+    system = machine.system
     if machine.wsl and machine.wsl.version == 1:
         yield Finding(
-            "wsl-1", "platform-unsupported", "error",
+            "wsl-1",
+            "platform-unsupported",
+            "error",
             "This is WSL 1, which cannot reach a GPU",
-            (f"its kernel calls itself {system.kernel}",),
+            (f"its kernel version is {system.kernel}",),
             "On Windows, run `wsl --list` for the distribution's name, then `wsl --set-version NAME 2`.",
-        )  # fmt: skip
+        )
     if python.cpu and python.cpu != system.cpu and system.cpu in ("x86_64", "aarch64"):
         yield _foreign_python(machine)
 
 
 def _foreign_python(machine: Machine) -> Finding:
-    python, system = machine.python, machine.system
+    python = machine.python
+    system = machine.system
     name = python.executable or "This Python"
     if system.os == "macos":
         return Finding(
-            "python-under-rosetta", "python-unsupported", "error",
+            "python-under-rosetta",
+            "python-unsupported",
+            "error",
             f"{name} is an Intel Python, which runs under Rosetta",
             ("it takes only x86_64 wheels, so pip quietly stops at the last releases for Intel Macs",),
             f"`{INSTALL}` offers a new environment with an arm64 Python. python.org and /opt/homebrew have one too.",
-        )  # fmt: skip
+        )
     return Finding(
-        "python-wrong-architecture", "python-unsupported", "error",
+        "python-wrong-architecture",
+        "python-unsupported",
+        "error",
         f"{name} is built for {python.cpu}, and the GPU's wheels for {system.cpu}",
         fix=f"Install a 64-bit Python for {system.cpu}, make an environment with it, and pass that with --python.",
-    )  # fmt: skip
-
-
-def windows_driver(lead: str, case: Case) -> str:
-    """Advice on the Windows driver, which is WSL's too."""
-    driver = _DRIVER_PAGES.get(case.card.vendor, "the graphics driver from the computer's maker")
-    if case.machine.system.os == "wsl":
-        return f"{lead} {driver} on Windows, then run `wsl --shutdown`. Never install a Linux driver in WSL."
-    return f"{lead} {driver}, then reboot."
+    )

@@ -1,106 +1,166 @@
 """The conditions that signatures put on the machine and the log: `KIND:VALUE`, or `!KIND:VALUE`."""
 
+import functools
 import re
 from collections.abc import Callable
 
-from gpudoctor.catalog import Catalog, matches
-from gpudoctor.explain.log import Log
-from gpudoctor.explain.phrases import choices, phrases
+from gpudoctor.catalog import Catalog
+from gpudoctor.catalog.patterns import choices
+from gpudoctor.catalog.wildcards import matches_any
+from gpudoctor.diagnose.no_route import wsl_has_vendors_build
+from gpudoctor.explain.log import END, Log
+from gpudoctor.explain.site import Site, missing_library
 from gpudoctor.explain.situations import SITUATIONS, main_cards
-from gpudoctor.machine import Machine
-from gpudoctor.versions import within
+from gpudoctor.model.machine import Machine
+from gpudoctor.model.versions import within
 
 _MISSING_MODULE = re.compile(r"No module named '?([\w.]{0,200}\w)")
 
 
-class Scene:
-    """Where an error happened. Each test gives its evidence, which may be empty, or None if it fails."""
+class Context:
+    """The facts that bear on one message: its log and its place there, the machine, and whose it is."""
 
-    def __init__(self, log: Log, machine: Machine, catalog: Catalog, framework: str) -> None:
-        self.log, self.machine, self.catalog, self.framework = log, machine, catalog, framework
+    def __init__(
+        self, log: Log, machine: Machine, catalog: Catalog, framework: str, site: Site, program: str | None
+    ) -> None:
+        self.site = site
+        self.program = program
+        self.log = log
+        self.machine = machine
+        self.catalog = catalog
+        self.framework = framework
         self._answers: dict[str, str | None] = {}
 
+    @functools.cached_property
+    def versions(self) -> dict[str, str]:
+        """The version of each package that is known to be installed."""
+        python = self.machine.python
+        versions = dict(python.packages)
+        if python.torch:
+            versions["torch"] = python.torch.version
+        return versions
+
+    @functools.cached_property
+    def library(self) -> str | None:
+        """The shared library that this message, or else the end of the log, says is missing."""
+        return missing_library(self.site.message) or missing_library(self.log.text[-END:])
+
+    @functools.cached_property
+    def surroundings(self) -> Log:
+        """The message and the frame that caused it, to be searched for phrases."""
+        return Log(self.site.text)
+
     def test(self, condition: str) -> str | None:
+        """Return the evidence for a condition, which may be empty, or None if it does not hold."""
         if condition.startswith("!"):
-            return "" if self.test(condition[1:]) is None else None
+            return _without_evidence(not self.holds(condition[1:]))
         if condition not in self._answers:
-            kind, _, value = condition.partition(":")
-            answers = (_KINDS[kind](self, choice) for choice in choices(value))
-            self._answers[condition] = next((answer for answer in answers if answer is not None), None)
+            self._answers[condition] = self._evaluate(condition)
         return self._answers[condition]
 
     def holds(self, condition: str) -> bool:
+        """Return whether the condition holds."""
         return self.test(condition) is not None
 
+    def _evaluate(self, condition: str) -> str | None:
+        kind, _, value = condition.partition(":")
+        for choice in choices(value):
+            answer = _KINDS[kind](self, choice)
+            if answer is not None:
+                return answer
+        return None
 
-def _os(scene: Scene, name: str) -> str | None:
-    return "" if scene.machine.system.os == name else None
+
+def _without_evidence(holds: bool) -> str | None:
+    return "" if holds else None
 
 
-def _gpu(scene: Scene, vendor: str) -> str | None:
-    cards = main_cards(scene.machine)
-    return next((f"the GPU is {card.name}" for card in cards if matches(card.vendor, [vendor])), None)
+def _os(context: Context, name: str) -> str | None:
+    return _without_evidence(context.machine.system.os == name)
 
 
-def _lacks(scene: Scene, vendor: str) -> str | None:
-    gpus = scene.machine.gpus
+def _gpu(context: Context, vendor: str) -> str | None:
+    for card in main_cards(context.machine):
+        if matches_any(card.vendor, [vendor]):
+            return f"the GPU is {card.name}"
+    return None
+
+
+def _lacks(context: Context, vendor: str) -> str | None:
+    gpus = context.machine.gpus
     if gpus and all(gpu.vendor != vendor for gpu in gpus):
-        return f"the GPU is {main_cards(scene.machine)[0].name}"
+        return f"the GPU is {main_cards(context.machine)[0].name}"
     return None
 
 
-def _arch(scene: Scene, pattern: str) -> str | None:
-    cards = main_cards(scene.machine)
-    return next((f"the GPU is {card.name}" for card in cards if matches(card.arch, [pattern])), None)
+def _arch(context: Context, pattern: str) -> str | None:
+    for card in main_cards(context.machine):
+        if matches_any(card.arch, [pattern]):
+            return f"the GPU is {card.name}"
+    return None
 
 
-def _framework(scene: Scene, name: str) -> str | None:
-    return "" if scene.framework == name else None
+def _framework(context: Context, name: str) -> str | None:
+    return _without_evidence(context.framework == name)
 
 
-def _build(scene: Scene, requirement: str) -> str | None:
+def _build(context: Context, requirement: str) -> str | None:
     backend, _, specifier = requirement.partition(" ")
-    python = scene.machine.python
-    build = python.torch if scene.framework == "torch" else python.frameworks.get(scene.framework)
-    if (
-        build
-        and matches(build.backend, [backend])
-        and (not specifier or within(build.runtime or "", specifier))
-    ):
-        return f"{scene.framework} {build.version} is a {build.backend} build"
-    return None
+    build = context.machine.python.installed.get(context.framework)
+    if build is None or not matches_any(build.backend, [backend]):
+        return None
+    if specifier and not within(build.runtime or "", specifier):
+        return None
+    return f"{context.framework} {build.version} is a {build.backend} build"
 
 
-def _package(scene: Scene, requirement: str) -> str | None:
+def _package(context: Context, requirement: str) -> str | None:
     pattern, _, specifier = requirement.partition(" ")
-    python = scene.machine.python
-    for name, version in (
-        python.packages | ({"torch": python.torch.version} if python.torch else {})
-    ).items():
-        if matches(name, [pattern]) and (not specifier or within(version, specifier)):
+    for name, version in context.versions.items():
+        if matches_any(name, [pattern]) and (not specifier or within(version, specifier)):
             return f"{name} {version} is installed"
     return None
 
 
-def _env(scene: Scene, assignment: str) -> str | None:
-    settings = (f"{name}={value}" for name, value in scene.machine.variables.items())
-    return next((setting for setting in settings if matches(setting, [assignment])), None)
+def _env(context: Context, pattern: str) -> str | None:
+    for name, value in context.machine.variables.items():
+        assignment = f"{name}={value}"
+        if matches_any(assignment, [pattern]):
+            return assignment
+    return None
 
 
-def _log(scene: Scene, pattern: str) -> str | None:
-    return "" if any(scene.log.find(phrase) is not None for phrase in phrases(pattern)) else None
+def _log(context: Context, pattern: str) -> str | None:
+    return _without_evidence(context.log.matches(pattern))
 
 
-def _module(scene: Scene, pattern: str) -> str | None:
-    names = (found[1] for found in _MISSING_MODULE.finditer(scene.log.text))
-    return "" if any(matches(name, [pattern]) for name in names) else None
+def _message(context: Context, pattern: str) -> str | None:
+    return _without_evidence(context.surroundings.matches(pattern))
 
 
-def _is(scene: Scene, name: str) -> str | None:
-    return SITUATIONS[name](scene.machine, scene.catalog)
+def _program(context: Context, pattern: str) -> str | None:
+    return _without_evidence(context.program is not None and matches_any(context.program, [pattern]))
 
 
-_KINDS: dict[str, Callable[[Scene, str], str | None]] = {
+def _library(context: Context, pattern: str) -> str | None:
+    library = context.library
+    return _without_evidence(library is not None and matches_any(library.lower(), [pattern.lower()]))
+
+
+def _wsl_is_better(context: Context, _value: str) -> str | None:
+    return _without_evidence(wsl_has_vendors_build(context.framework, context.machine, context.catalog))
+
+
+def _module(context: Context, pattern: str) -> str | None:
+    missing = _MISSING_MODULE.findall(context.site.message)
+    return _without_evidence(any(matches_any(name, [pattern]) for name in missing))
+
+
+def _is(context: Context, name: str) -> str | None:
+    return SITUATIONS[name](context.machine, context.catalog)
+
+
+_KINDS: dict[str, Callable[[Context, str], str | None]] = {
     "os": _os,
     "gpu": _gpu,
     "lacks": _lacks,
@@ -110,12 +170,18 @@ _KINDS: dict[str, Callable[[Scene, str], str | None]] = {
     "package": _package,
     "env": _env,
     "log": _log,
+    "message": _message,
+    "program": _program,
+    "library": _library,
+    "wsl": _wsl_is_better,
     "module": _module,
     "is": _is,
 }
 
 
 def check_spelling(condition: str) -> None:
+    """Raise ValueError if the condition is of no known kind, or names no known situation."""
     kind, _, value = condition.removeprefix("!").partition(":")
-    if kind not in _KINDS or not value or (kind == "is" and not SITUATIONS.keys() >= set(choices(value))):
+    unknown_situation = kind == "is" and not set(choices(value)).issubset(SITUATIONS)
+    if kind not in _KINDS or not value or unknown_situation:
         raise ValueError(f"unknown condition `{condition}`")

@@ -1,31 +1,39 @@
 """The page of a finding's code, whether `explain` or `check` gave it."""
 
 import difflib
+from collections.abc import Mapping
 
-from gpudoctor.diagnose import pages as checked
-from gpudoctor.diagnose.finding import Finding
-from gpudoctor.explain.database import load_errors
-from gpudoctor.explain.subject import USUAL
+from gpudoctor.catalog.error_signatures import Errors
+from gpudoctor.explain import notes
+from gpudoctor.model.finding import Finding
+from gpudoctor.model.machine import DEFAULT_FRAMEWORK
 
 _MOST_SOURCES = 3
 
 
-def page(code: str) -> Finding | None:
-    errors = load_errors()
+def page(code: str, errors: Errors, check_pages: Mapping[str, Finding]) -> Finding | None:
+    """Return the page of a fault in the error database, or else of one of `check`'s codes."""
     fault = errors.fault.get(code)
     if fault is None:
-        return checked.page(code)
-    telling = [
-        (signature.strength, weight, signature.claim.sources[0])
-        for signature in errors.signature
-        if (weight := max((s.weight for s in errors.suspects(signature) if s.fault == code), default=0))
-    ]
-    telling.sort(key=lambda entry: entry[:2], reverse=True)
-    sources = list(dict.fromkeys(source for *_, source in telling))[:_MOST_SOURCES]
-    evidence = (fault.about, *(f"see {source}" for source in sources))
-    return Finding(code, fault.cause, fault.severity, fault.title, evidence, fault.fix_for(USUAL))
+        return notes.PAGES.get(code) or check_pages.get(code)
+    evidence = [fault.about]
+    for source in _sources(code, errors)[:_MOST_SOURCES]:
+        evidence.append(f"see {source}")
+    fix = fault.fix_for(DEFAULT_FRAMEWORK)
+    return Finding(code, fault.cause, fault.severity, fault.title, tuple(evidence), fix)
 
 
-def nearest_codes(text: str) -> list[str]:
-    """The codes of which the text may be a misspelling."""
-    return difflib.get_close_matches(text, [*load_errors().fault, *checked.pages()], 3, 0.75)
+def _sources(code: str, errors: Errors) -> list[str]:
+    """Return the sources of the signatures that can mean this fault, the strongest signature's first."""
+    ranked = []
+    for signature in errors.signature:
+        for suspect in errors.suspects(signature):
+            if suspect.fault == code and suspect.weight:
+                ranked.append((signature.strength, suspect.weight, signature.claim.sources[0]))
+    ranked.sort(key=lambda entry: entry[:2], reverse=True)
+    return list(dict.fromkeys(source for _, _, source in ranked))
+
+
+def nearest_codes(text: str, errors: Errors, check_pages: Mapping[str, Finding]) -> list[str]:
+    """Return the codes of which the text may be a misspelling."""
+    return difflib.get_close_matches(text, [*errors.fault, *check_pages], n=3, cutoff=0.75)

@@ -1,14 +1,17 @@
 """Weighs the faults that the messages in a log can mean."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from gpudoctor.diagnose.finding import Finding
-from gpudoctor.explain.conditions import Scene
-from gpudoctor.explain.database import Errors, Fault, Suspect
-from gpudoctor.explain.sightings import Sighting
-from gpudoctor.record import Record
+from gpudoctor.catalog.error_signatures import Fault, Suspect
+from gpudoctor.diagnose import shell
+from gpudoctor.explain.advice import advise
+from gpudoctor.explain.conditions import Context
+from gpudoctor.explain.match import Sighting
+from gpudoctor.explain.sections import Section
+from gpudoctor.model.finding import Finding
+from gpudoctor.model.record import Record
 
 POSSIBLY = "Possibly: "
 """Begins the title of a finding that rests on a line's words alone."""
@@ -20,62 +23,102 @@ _PROVEN = 15
 _BY_WORDS = 15
 """What a signature loses if only its words were found."""
 _DOUBTED = 5
+"""What a suspect loses if something speaks against it."""
 _REACH = 4
-"""How far behind the likeliest a suspect is still worth telling."""
+"""How far behind the likeliest a suspect is still worth showing."""
 _MOST = 3
 
 
-class _Lead(Record):
-    score: int
-    position: int
+class Message(Record):
+    """A sighting, with its place in the log and the facts that bear on it."""
+
+    sighting: Sighting
+    section: Section
+    quote: str
+    context: Context
+    diagnosed: Sequence[Finding]
+    """The errors that `diagnose` finds for the framework of this message, root cause first."""
+
+
+class Hypothesis(Record):
+    """One fault that a message can mean."""
+
+    message: Message
+    fault: str
     finding: Finding
+    score: int
+    proven: bool = False
 
 
-def rank(
-    seen: Sequence[Sighting], diagnosed: Sequence[Finding], scene: Scene, errors: Errors
-) -> list[Finding]:
-    """The likeliest first. Of equals, the earlier message wins: later ones are often its consequences."""
-    leads = [
-        lead
-        for sighting in seen
-        for suspect in errors.suspects(sighting.signature)
-        if (lead := _weigh(suspect, errors.fault[suspect.fault], sighting, diagnosed, scene))
-    ]
-    order = {finding.code: at for at, finding in enumerate(diagnosed)}  # root cause first
-    leads.sort(key=lambda lead: (-lead.score, order.get(lead.finding.code, len(order)), lead.position))
-    best: dict[str, _Lead] = {}
-    for lead in leads:
-        if lead.score >= leads[0].score - _REACH:
-            best.setdefault(lead.finding.code, lead)
-    return [
-        replace(
-            lead.finding, evidence=(f"the log says: {scene.log.quote(lead.position)}", *lead.finding.evidence)
-        )
-        for lead in list(best.values())[:_MOST]
-    ]
+def hypotheses(message: Message) -> Iterator[Hypothesis]:
+    """Yield the suspects of a message that nothing rules out, with their scores."""
+    errors = message.context.catalog.errors
+    for suspect in errors.suspects(message.sighting.signature):
+        hypothesis = _score(suspect, errors.fault[suspect.fault], message)
+        if hypothesis:
+            yield hypothesis
 
 
-def _weigh(
-    suspect: Suspect, fault: Fault, sighting: Sighting, diagnosed: Sequence[Finding], scene: Scene
-) -> _Lead | None:
-    if any(map(scene.holds, sighting.signature.unless.get(suspect.fault, ()))):
+def likeliest(candidates: Iterable[Hypothesis]) -> list[Hypothesis]:
+    """Return the best few hypotheses, each of another finding, best first."""
+    ranked = sorted(candidates, key=_sort_key)
+    best: dict[str, Hypothesis] = {}
+    for hypothesis in ranked:
+        if len(best) == _MOST or hypothesis.score < ranked[0].score - _REACH:
+            break
+        best.setdefault(hypothesis.finding.code, hypothesis)
+    return list(best.values())
+
+
+def _sort_key(hypothesis: Hypothesis) -> tuple[int, int, int, int]:
+    """Of equals within a section, the earlier message wins: later ones are often its consequences."""
+    message = hypothesis.message
+    depth = len(message.diagnosed)
+    if hypothesis.proven:
+        depth = message.diagnosed.index(hypothesis.finding)
+    return -hypothesis.score, message.section.value, depth, message.sighting.position
+
+
+def worded(hypothesis: Hypothesis) -> Finding:
+    """Return a hypothesis as the user is told it."""
+    message = hypothesis.message
+    finding = advise(hypothesis.finding, message.context)
+    title = finding.title
+    is_guess = message.sighting.by_words and not hypothesis.proven
+    if is_guess and finding.severity != "info":
+        title = POSSIBLY + title
+    return replace(finding, title=title, evidence=(f"the log says: {message.quote}", *finding.evidence))
+
+
+def _score(suspect: Suspect, fault: Fault, message: Message) -> Hypothesis | None:
+    """Return the suspect's finding and its score, or None if the suspect is ruled out."""
+    context = message.context
+    signature = message.sighting.signature
+    exceptions = signature.unless.get(suspect.fault, ())
+    if any(map(context.holds, exceptions)) or not all(map(context.holds, suspect.when)):
         return None
-    evidence = []
-    for condition in suspect.when:
-        if (answer := scene.test(condition)) is None:
-            return None
-        evidence.append(answer)
-    base = sighting.signature.strength * _STRENGTH - _BY_WORDS * sighting.by_words
-    for finding in diagnosed:
-        if finding.code in fault.check and all(map(scene.holds, fault.check_if)):
-            return _Lead(base + _PROVEN, sighting.position, finding)
-    if not suspect.weight:
+    score = signature.strength * _STRENGTH
+    if message.sighting.by_words:
+        score -= _BY_WORDS
+
+    for finding in message.diagnosed:
+        if finding.code in fault.check and all(map(context.holds, fault.check_if)):
+            return Hypothesis(message, suspect.fault, finding, score + _PROVEN, proven=True)
+    if not suspect.weight or any(map(context.holds, fault.unless)):
         return None
-    doubts = [doubt for condition in fault.doubts if (doubt := scene.test(condition)) is not None]
-    evidence += (f"but {doubt}" for doubt in doubts if doubt)
-    facts = (*dict.fromkeys(filter(None, evidence)), fault.about)
-    title = POSSIBLY * sighting.by_words + fault.title
-    finding = Finding(
-        suspect.fault, fault.cause, fault.severity, title, facts, fault.fix_for(scene.framework)
-    )
-    return _Lead(base + suspect.weight - _DOUBTED * bool(doubts), sighting.position, finding)
+
+    score += suspect.weight
+    if any(map(context.holds, fault.doubts)):
+        score -= _DOUBTED
+    fix = fault.fix_for(shell.quote(context.framework, context.machine))
+    evidence = _evidence(suspect, fault, context)
+    finding = Finding(suspect.fault, fault.cause, fault.severity, fault.title, evidence, fix)
+    return Hypothesis(message, suspect.fault, finding, score)
+
+
+def _evidence(suspect: Suspect, fault: Fault, context: Context) -> tuple[str, ...]:
+    """Return what speaks for the suspect, what speaks against it, and what the fault is."""
+    facts = list(filter(None, map(context.test, suspect.when)))
+    for doubt in filter(None, map(context.test, fault.doubts)):
+        facts.append(f"but {doubt}")
+    return (*dict.fromkeys(facts), fault.about)

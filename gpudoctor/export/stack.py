@@ -4,14 +4,20 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from gpudoctor.machine import Backend, Gpu
-from gpudoctor.record import Record
-from gpudoctor.text import plain
+from gpudoctor.model.machine import Backend, Gpu
+from gpudoctor.model.record import Record
+from gpudoctor.text import strip_escapes
 
 Origin = Literal["proven", "installed", "planned"]
 
 
-class Package(Record):
+_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+"""No shell could have set any other name, and no quoting makes one safe."""
+
+
+class ExportedPackage(Record):
+    """One direct requirement of a build."""
+
     name: str
     specifier: str = ""
     extras: tuple[str, ...] = ()
@@ -33,12 +39,14 @@ class Package(Record):
         return self.label + self.specifier
 
     @property
-    def unmistakable(self) -> bool:
-        """PyPI takes no version with a +suffix."""
+    def has_suffix(self) -> bool:
+        """Whether its version has a +suffix, which no package on PyPI can have."""
         return "+" in self.specifier
 
 
 class Stack(Record):
+    """A build, with its packages and variables."""
+
     framework: str
     name: str
     backend: Backend
@@ -51,7 +59,7 @@ class Stack(Record):
     gpus: tuple[Gpu, ...]
     python: str
     vendor: str
-    packages: tuple[Package, ...]
+    packages: tuple[ExportedPackage, ...]
     env: dict[str, str]
     masks: dict[str, str]
     guards: dict[str, tuple[str, ...]]
@@ -62,40 +70,54 @@ class Stack(Record):
     resolved: bool
     """Its packages are known to be complete: they were installed, or resolved against the indexes."""
     libraries: tuple[str, ...]
+    application: tuple[str, ...] = ()
+    """The application's own requirements, which any installer takes from its usual index."""
+
+    def accepts(self, name: str, value: str) -> bool:
+        """Tell whether the build works with a variable at this value."""
+        return self.env.get(name, value) == value and value in self.guards.get(name, [value])
 
 
 def comment(text: str) -> str:
-    """One line, which cannot run on into the next. Names of GPUs come from other people's reports."""
-    return f"# {' '.join(plain(text).split())}".rstrip("\\ ")
+    """Return a comment of one line, which cannot run on into the next. GPUs' names come from others' reports."""
+    one_line = " ".join(strip_escapes(text).split())
+    return f"# {one_line}".rstrip("\\ ")
 
 
 def heading(stacks: Iterable[Stack]) -> list[str]:
+    """Return the comments that open an exported file: each build, and how far it is proven."""
     lines = []
     for stack in stacks:
-        cards = " and ".join(dict.fromkeys(gpu.name for gpu in stack.gpus))
-        lines += [comment(f"{stack.name}{f', on {cards}' if cards else ''}, Python {stack.python}.")]
-        lines += [comment(stack.provenance)]
+        title = stack.name
+        if stack.gpus:
+            cards = dict.fromkeys(gpu.name for gpu in stack.gpus)
+            title += f", on {' and '.join(cards)}"
+        lines.append(comment(f"{title}, Python {stack.python}."))
+        lines.append(comment(stack.provenance))
     return lines
 
 
-def variables(stacks: Iterable[Stack]) -> tuple[dict[str, str], list[str]]:
-    """Those to set, and those to unset."""
+def variables_to_set(stacks: Iterable[Stack]) -> dict[str, str]:
+    """Return the variables that the stacks need. Where they differ, the first stack's value is given."""
     values: dict[str, str] = {}
+    for stack in stacks:
+        values = stack.env | values
+    return {name: value for name, value in values.items() if _VARIABLE_NAME.fullmatch(name)}
+
+
+def variables_to_unset(stacks: Sequence[Stack]) -> list[str]:
+    """Return the user's variables that would defeat a stack, and for which it has no value of its own."""
     masked: dict[str, str] = {}
     for stack in stacks:
-        values, masked = stack.env | values, masked | stack.masks
-    # No shell could have set any other name, and no quoting makes one safe.
-    valid = re.compile(r"[A-Za-z_][A-Za-z0-9_]*").fullmatch
-    return (
-        {name: value for name, value in values.items() if valid(name)},
-        [name for name in masked if valid(name) and name not in values],
-    )
+        masked |= stack.masks
+    values = variables_to_set(stacks)
+    return [name for name in masked if _VARIABLE_NAME.fullmatch(name) and name not in values]
 
 
-def contested(stacks: Sequence[Stack]) -> list[str]:
-    """The variables of which no one value suits all. Only the hook can give each framework its own."""
-    return [
-        name
-        for name, value in variables(stacks)[0].items()
-        if any(s.env.get(name, value) != value or value not in s.guards.get(name, [value]) for s in stacks)
-    ]
+def conflicting_variables(stacks: Sequence[Stack]) -> list[str]:
+    """Return the variables of which no one value suits all. Only the hook can give each framework its own."""
+    conflicting = []
+    for name, value in variables_to_set(stacks).items():
+        if not all(stack.accepts(name, value) for stack in stacks):
+            conflicting.append(name)
+    return conflicting

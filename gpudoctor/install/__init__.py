@@ -1,1 +1,1 @@
-"""The install transaction: resolve, stage, prove, commit. `ladder` tells the whole story."""
+"""Installs frameworks into an environment. Start reading at `core.py`."""

@@ -1,129 +1,214 @@
-"""Installs one or more frameworks into one environment, each by its own ladder and transaction."""
+"""Installs or previews one or more frameworks in one environment, each in a transaction of its own."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import replace
 
 from gpudoctor.catalog import Catalog
-from gpudoctor.diagnose.finding import Finding
-from gpudoctor.errors import GpuDoctorError
-from gpudoctor.events import Attempt, Observer
-from gpudoctor.install import job as jobs
-from gpudoctor.install import target
-from gpudoctor.install.job import Job
-from gpudoctor.install.ladder import Installer, Options
-from gpudoctor.install.receipt import Receipt
-from gpudoctor.install.settings import Settings
-from gpudoctor.install.workspace import Workspace
-from gpudoctor.machine import Machine
+from gpudoctor.environment.receipt import Receipt, read_receipt
+from gpudoctor.environment.workspace import Workspace
+from gpudoctor.install import preview
+from gpudoctor.install.context import InstallContext, InstallLog
+from gpudoctor.install.core import install_framework
+from gpudoctor.install.downgrades import confirm_downgrades
+from gpudoctor.install.fallback import job_for_better_builds
+from gpudoctor.install.guard_repair import repair_guard
+from gpudoctor.install.job import (
+    Job,
+    application_problem,
+    as_if_installed_in_turn,
+    check_preconditions,
+    make_job,
+)
+from gpudoctor.install.receipt import still_holds
+from gpudoctor.install.route_queue import NothingBetterError
+from gpudoctor.install.target import TargetEnvironment
+from gpudoctor.model.application import ApplicationProblem
+from gpudoctor.model.errors import GpuDoctorError
+from gpudoctor.model.events import Candidate, Reporter
+from gpudoctor.model.finding import Finding
+from gpudoctor.model.machine import DEFAULT_FRAMEWORK
+from gpudoctor.model.record import Record
+from gpudoctor.model.request import Options
 from gpudoctor.plan import Rejection
-from gpudoctor.plan.request import Request
-from gpudoctor.plan.together import harmonise
-from gpudoctor.record import Record
 
 
-class Installed(Record):
+class JobResult(Record):
+    """A framework that is installed."""
+
     receipt: Receipt
     changed: bool
+    """False if this very build was there already."""
 
 
-def make_jobs(
-    machine: Machine,
-    requests: Sequence[Request],
-    settings: Settings,
-    observer: Observer,
-    catalog: Catalog,
-    location: Path | None = None,
-) -> list[Job]:
-    fitted = [jobs.fit_soft_limits(machine, request, observer, catalog) for request in requests]
-    return [
-        jobs.make_job(machine, request, settings, catalog, location)
-        for request in harmonise(machine, fitted, catalog)
-    ]
+class Preview(Record):
+    """What an install would try."""
 
-
-def with_fitting_python(planned: list[Job], observer: Observer, catalog: Catalog, ask: bool) -> list[Job]:
-    """All move together, to a Python that opens a better route for one and costs the others nothing."""
-    requests = [replace(job.request, wishes=(), beside={}) for job in planned]
-    for at, job in enumerate(planned):
-        peers = [*requests[:at], *requests[at + 1 :]]
-        if other := jobs.fitting_python(job, peers, observer, catalog, ask):
-            python, location = other
-            return make_jobs(
-                replace(job.machine, python=python), requests, job.settings, observer, catalog, location
-            )
-    return planned
+    candidates: tuple[Candidate, ...]
+    """Framework by framework, best first, as `--json` gives them."""
+    feasible: bool
+    """No fault stops the install, and each framework has a build that is available."""
+    problem: ApplicationProblem | None = None
 
 
 class Batch:
-    """`attempts`, `rejected` and `done` tell what happened, whether `install` returns or raises."""
+    """The jobs of one command. `log` and `results` tell what happened, whether `install` returns or raises."""
 
     def __init__(
-        self, planned: Sequence[Job], options: Options, observer: Observer, catalog: Catalog
+        self,
+        jobs: Sequence[Job],
+        options: Options,
+        reporter: Reporter,
+        catalog: Catalog,
+        history_file: Path | None = None,
     ) -> None:
-        self.jobs, self.options, self.observer, self.catalog = tuple(planned), options, observer, catalog
-        self.machine, self.workspace = planned[0].machine, Workspace(planned[0].location)
-        self.attempts: list[Attempt] = []
-        self.rejected: list[Rejection] = [rejection for job in planned for rejection in job.plan.rejected]
-        self.done: list[Installed] = []
+        """`history_file` keeps the history of proofs somewhere other than in the environment."""
+        self.jobs = tuple(jobs)
+        workspace = Workspace(jobs[0].location, history_file)
+        self.target = TargetEnvironment(jobs[0].machine, workspace, reporter, catalog)
+        rejected: list[Rejection] = []
+        for job in jobs:
+            rejected += job.plan.rejected
+        self.log = InstallLog(reporter, rejected)
+        self.results: list[JobResult] = []
+        self._context = InstallContext(self.target, options, reporter, self.log, catalog)
 
     @property
     def findings(self) -> list[Finding]:
-        return list({finding.title: finding for job in self.jobs for finding in job.findings}.values())
+        """All the jobs' findings, each once."""
+        by_title = {}
+        for job in self.jobs:
+            for finding in job.findings:
+                by_title[finding.title] = finding
+        return list(by_title.values())
 
     @property
-    def faulty(self) -> bool:
+    def has_faults(self) -> bool:
         return any(job.faults for job in self.jobs)
 
     def already_proven(self) -> list[Receipt] | None:
-        """None unless all of them are."""
-        receipts = [receipt for job in self.jobs if (receipt := self._installer(job).already_proven())]
-        return receipts if len(receipts) == len(self.jobs) else None
+        """Return the receipts if every framework is already proven, else None."""
+        receipts = []
+        for job in self.jobs:
+            receipt = self._valid_receipt(job)
+            if receipt is None:
+                return None
+            receipts.append(receipt)
+        return receipts
 
-    def preview(self, resolve: bool = True) -> list[list[dict[str, Any]]]:
-        """Each framework's candidates. They are resolved only where that can tell something."""
-        resolve = resolve and not self.faulty and bool(self.machine.python.executable)
-        return [
-            self._installer(job).preview()
-            if resolve and not job.settings.offline
-            else [candidate.as_json() for candidate in job.plan.candidates]
-            for job in self.jobs
-        ]
+    def preview(self, resolve: bool = True, foreign: bool = False) -> Preview:
+        """Return what would be tried. It changes nothing, and downloads only metadata.
+
+        For a `foreign` machine, the builds are resolved only together with an application.
+        """
+        request = self.jobs[-1].request
+        asks_the_indexes = resolve and not self.has_faults and not self.jobs[0].settings.offline
+        problem = application_problem(self.jobs[-1], self._context.catalog)
+        if problem and (not problem.out_of_reach or (asks_the_indexes and not foreign)):
+            return Preview((), feasible=False, problem=problem)
+        if problem:
+            self._context.reporter.note(f"{problem.message} This plan does not take it into account.")
+        candidates: list[Candidate] = []
+        feasible = not self.has_faults
+        for job in as_if_installed_in_turn(self.jobs, self._context.catalog):
+            if asks_the_indexes and foreign and request.resolved.versions:
+                found = preview.foreign_candidates(job, self._context)
+            elif asks_the_indexes and not foreign and self.target.machine.python.executable:
+                found = preview.resolved_candidates(job, self._context)
+            else:
+                found = preview.planned_candidates(job)
+            candidates += found
+            if all(candidate.get("problem") for candidate in found):
+                feasible = False
+        return Preview(tuple(candidates), feasible)
 
     def install(self) -> list[Receipt]:
+        """Install each framework that is not proven already, and return the receipts of all."""
         for job in self.jobs:  # before the first download
-            installer = self._installer(job)
-            if not installer.already_proven():
-                installer.refuse_the_hopeless()
+            if self._valid_receipt(job) is None:
+                check_preconditions(job, self._context.catalog)
+        if self.jobs[-1].request.resolved.downgrades and self.already_proven() is None:
+            confirm_downgrades(self.jobs[-1].request, self._context.reporter)
         for job in self.jobs:
             try:
-                self._install(job)
+                self.results.append(self._install(job))
             except GpuDoctorError as error:
-                if not (kept := [done.receipt.candidate["name"] for done in self.done if done.changed]):
+                kept = " and ".join(self._builds_installed())
+                if not kept:
                     raise
                 # Its own words say that nothing has changed, which is true of its framework alone.
-                message = f"{error.message} What was installed before it stays: {' and '.join(kept)}."
+                message = f"{error.message} What was installed before it stays: {kept}."
                 raise GpuDoctorError(message, error.hint) from error
-        return [installed.receipt for installed in self.done]
+        if not self._builds_installed():
+            self._repair_guard()
+        return [result.receipt for result in self.results]
 
-    def _install(self, job: Job) -> None:
-        if continues := any(installed.changed for installed in self.done):
-            python = target.describe(Path(self.machine.python.executable or ""))
-            job = jobs.make_job(
-                replace(self.machine, python=python), job.request, job.settings, self.catalog, job.location
+    def _install(self, job: Job) -> JobResult:
+        catalog = self._context.catalog
+        continues = bool(self._builds_installed())
+        if continues:  # the framework before this one has changed the environment
+            self.target.refresh()
+            job = make_job(self.target.machine, job.request, job.settings, catalog, job.location)
+        receipt = self._valid_receipt(job)
+        if receipt:
+            result = self._improve_if_possible(job, receipt, continues)
+            options = self._context.options
+            if result.changed or not (options.retry and options.verify):
+                self._note_if_proof_is_outdated(result.receipt)
+                return result
+            job = _from_installed_backend(job, receipt)
+        check_preconditions(job, catalog)
+        return JobResult(install_framework(job, self._context, continues), changed=True)
+
+    def _note_if_proof_is_outdated(self, receipt: Receipt) -> None:
+        if receipt.framework == DEFAULT_FRAMEWORK and receipt.proof and not receipt.capabilities:
+            self._context.reporter.note(
+                f"The proof of {receipt.date} did not try what language models need. "
+                "With --retry, the installed build is proven again without a download."
             )
-        installer = self._installer(job)
-        installer.continues = continues
-        try:
-            proven = installer.already_proven()
-            self.done.append(Installed(proven or installer.install(), proven is None))
-        finally:
-            self.machine = installer.machine
-            self.rejected += installer.consent.skipped
 
-    def _installer(self, job: Job) -> Installer:
-        installer = Installer(job, self.options, self.observer, self.catalog)
-        installer.attempts, installer.workspace = self.attempts, self.workspace
-        return installer
+    def _improve_if_possible(self, job: Job, receipt: Receipt, continues: bool) -> JobResult:
+        """Keep a proven build, unless a better one that was out of reach can be installed now."""
+        retry = job_for_better_builds(job, receipt, self._context)
+        if retry is None:
+            return JobResult(receipt, changed=False)
+        better = retry.plan.candidates[0].build.title
+        self._context.reporter.note(f"{receipt.candidate['name']} was a fallback. Trying {better} again.")
+        try:
+            new_receipt = install_framework(retry, self._context, continues, has_fallback=True)
+        except NothingBetterError:
+            return JobResult(receipt, changed=False)
+        return JobResult(new_receipt, changed=True)
+
+    def _repair_guard(self) -> None:
+        """Bring the pip guard up to date, as installing a build would have done."""
+        python = self.target.machine.python
+        if python.guard_fault is None or python.writable is False:
+            return
+        with self.target.locked():
+            repair_guard(python, self._context.catalog)
+        self.target.refresh()
+        self._context.reporter.note("Updated the guard that keeps pip from replacing the build.")
+
+    def _builds_installed(self) -> list[str]:
+        return [result.receipt.candidate["name"] for result in self.results if result.changed]
+
+    def _valid_receipt(self, job: Job) -> Receipt | None:
+        """Return the receipt of an earlier install if that has done all that the job asks."""
+        if job.request.upgrade or job.faults:
+            return None
+        receipt = read_receipt(self.target.workspace, job.request.framework)
+        if receipt is None:
+            return None
+        needs_a_proof = receipt.proof is None and self._context.options.verify
+        if needs_a_proof or not still_holds(receipt, job.machine, job.request, job.plan):
+            return None
+        return receipt
+
+
+def _from_installed_backend(job: Job, receipt: Receipt) -> Job:
+    """Return the job without the routes above the installed build, so that it starts by proving that again."""
+    routes = itertools.dropwhile(lambda route: route[0].backend != receipt.backend, job.plan.routes)
+    return replace(job, plan=replace(job.plan, routes=tuple(routes)))

@@ -1,63 +1,29 @@
-"""The receipt of each framework's last install, and whether it still describes the environment."""
+"""Makes the receipt of an install, and tells whether a receipt still describes the environment."""
 
 import datetime
 import hashlib
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
 from gpudoctor import __version__
-from gpudoctor.install import storage
-from gpudoctor.install.distributions import Distribution, installed_in
-from gpudoctor.install.history import fingerprint
-from gpudoctor.install.workspace import Workspace
-from gpudoctor.machine import Backend, Machine, Python
-from gpudoctor.machine.software import DEFAULT_FRAMEWORK
-from gpudoctor.plan import Plan
-from gpudoctor.plan.request import Request
-from gpudoctor.probes.packages import hook_settings, normal
-from gpudoctor.probes.receipt import location
-from gpudoctor.record import Record
-from gpudoctor.versions import satisfies
+from gpudoctor.environment.distributions import Distribution, installed_in
+from gpudoctor.environment.history import fingerprint
+from gpudoctor.environment.hook import hook_settings, is_outdated
+from gpudoctor.environment.metadata import canonical_name
+from gpudoctor.environment.receipt import Receipt, packages_unchanged
+from gpudoctor.install.local_projects import is_project_installed, local_projects, source_stamps
+from gpudoctor.model.machine import Machine, Python
+from gpudoctor.model.request import Request
+from gpudoctor.model.versions import satisfies
+from gpudoctor.plan import BuildPlan
+from gpudoctor.plan.addons import name_in
+from gpudoctor.plan.candidate import CandidateBuild
 
 if TYPE_CHECKING:
-    from gpudoctor.install.resolve import Resolution
-
-
-class Receipt(Record):
-    date: str
-    gpudoctor: str
-    backend: Backend
-    candidate: dict[str, Any]
-    packages: dict[str, str]
-    """The versions of the framework and of the packages that belong to its build."""
-    machine: str
-    hooked: bool
-    proof: str | None
-    """What the proof found; None if it was skipped."""
-    application: str = ""
-    """A digest of the other requirements that came along, whose text may hold passwords."""
-    framework: str = DEFAULT_FRAMEWORK
-
-
-def read_receipt(workspace: Workspace, framework: str = DEFAULT_FRAMEWORK) -> Receipt | None:
-    return storage.load(location(workspace.prefix, framework), Receipt)
-
-
-def standing_receipts(python: Python) -> dict[str, Receipt]:
-    """The receipts whose builds are still installed as they were, by framework."""
-    standing, installed = {}, installed_in(python)
-    for name, found in python.installed.items():
-        receipt = read_receipt(Workspace(Path(python.prefix or "")), name) if found.last_install else None
-        if receipt and _unchanged(receipt, installed):
-            standing[name] = receipt
-    return standing
-
-
-def _unchanged(receipt: Receipt, installed: dict[str, Distribution]) -> bool:
-    return all(name in installed and installed[name].version == was for name, was in receipt.packages.items())
+    from gpudoctor.resolve.resolution import Resolution
 
 
 def make_receipt(
@@ -67,66 +33,140 @@ def make_receipt(
     machine: Machine,
     proof: str | None,
 ) -> Receipt:
-    candidate, chosen = resolution.as_json(), resolution.offer.candidate
-    names = (Requirement(text).name for text in candidate["requirements"])
+    """Return the receipt for a build. `installed` is what the environment holds with it."""
+    candidate = resolution.candidate
+    stored_candidate = resolution.as_json()
     # What the build does not pin, such as NumPy, may change without changing the build.
-    free = {Requirement(text).name for text in chosen.others if "==" not in text} | {"numpy"}
-    site_packages = installed[chosen.build.package].info.parent
+    unpinned = {Requirement(text).name for text in candidate.other_requirements if "==" not in text} | {
+        "numpy"
+    }
+    packages = {}
+    for text in stored_candidate["requirements"]:
+        name = Requirement(text).name
+        if name not in unpinned:
+            packages[name] = installed[name].version
+    site_packages = installed[candidate.build.package].info.parent
+    unmet = [name_in(line) or "" for line in request.application if not _is_satisfied(line, installed)]
     return Receipt(
         date=datetime.date.today().isoformat(),
         gpudoctor=__version__,
-        backend=candidate["backend"],
-        candidate=candidate,
-        packages={name: installed[name].version for name in names if name not in free},
+        backend=candidate.backend,
+        candidate=stored_candidate,
+        packages=packages,
         machine=fingerprint(machine),
-        hooked=hook_settings(site_packages, chosen.build.framework.module).exists(),
+        hooked=hook_settings(site_packages, candidate.build.framework.module).exists(),
         proof=proof,
-        application=_digest(request),
-        framework=chosen.framework,
+        application=_application_digest(request),
+        framework=candidate.framework,
+        unmet=tuple(unmet),
     )
 
 
-def still_holds(receipt: Receipt, machine: Machine, request: Request, plan: Plan) -> bool:
-    """Whether the proven build is still there, on the same machine, and is all that the user asks for."""
-    python, installed = machine.python, installed_in(machine.python)
-    fitting = [
-        candidate for rung in plan.ladder for candidate in rung if candidate.backend == receipt.backend
-    ]
-    # Where PyPI's build stood in, no candidate has its suffix.
-    same = [c for c in fitting if c.build.is_installed(python) or c.build.route.any_build_runs]
-    found = python.installed.get(receipt.framework)
-    startup = found.startup if found else None
-    masked = startup.masks if startup else {}
-    versions = python.packages | ({receipt.framework: found.version} if found else {})
-    bounds = [(limit.package, SpecifierSet(limit.specifier)) for limit in request.limits]
+def still_holds(receipt: Receipt, machine: Machine, request: Request, plan: BuildPlan) -> bool:
+    """Tell whether the proven build is still there, on the same machine, and is all that the user asks for."""
+    python = machine.python
+    candidate = _installed_candidate(receipt, python, plan)
+    if candidate is None or receipt.machine != fingerprint(machine):
+        return False
+    leaves_a_gpu_unused = receipt.backend == "cpu" and request.backend != "cpu" and machine.gpus
+    if leaves_a_gpu_unused:
+        return False
+    installed = installed_in(python)
     return (
-        bool(same)
-        and (not request.from_source or receipt.candidate.get("route") == same[0].build.route.name)
-        and receipt.machine == fingerprint(machine)
-        and (receipt.backend != "cpu" or request.backend == "cpu" or not machine.gpus)
-        and receipt.hooked == (startup is not None)
-        and all(python.front_ends.get(name) == receipt.framework for name in request.front_ends)
-        and same[0].startup.masks.items() <= masked.items()
-        and all(pin.name in receipt.packages for pin in same[0].pins)
-        and _unchanged(receipt, installed)
-        and all(satisfies(versions[name], bound) for name, bound in bounds if name in versions)
-        and (not request.application or receipt.application == _digest(request))
-        and all(_met(line, installed) for line in (*same[0].others, *request.application))
-        and all(installed[name].intact for name in receipt.packages)
+        _hook_is_unchanged(receipt, candidate, python)
+        and _build_is_intact(receipt, candidate, installed)
+        and _build_meets_request(receipt, candidate, request, python)
+        and _application_is_installed(receipt, candidate, request, installed)
     )
 
 
-def _met(line: str, installed: dict[str, Distribution]) -> bool:
+def _installed_candidate(receipt: Receipt, python: Python, plan: BuildPlan) -> CandidateBuild | None:
+    """Return the plan's candidate for the build that is installed, if the plan still allows it."""
+    for route in plan.routes:
+        for candidate in route:
+            # Where PyPI's build stood in, no candidate has its suffix.
+            is_installed = candidate.build.is_installed(python) or candidate.build.route.any_build_runs
+            if candidate.backend == receipt.backend and is_installed:
+                return candidate
+    return None
+
+
+def _hook_is_unchanged(receipt: Receipt, candidate: CandidateBuild, python: Python) -> bool:
+    """Tell whether the start-up hook is as it was left, is up to date, and masks all that has to be masked now."""
+    installed = python.installed.get(receipt.framework)
+    if installed is None or installed.startup is None:
+        return not receipt.hooked and not candidate.startup.masks
+    if python.site_packages and is_outdated(Path(python.site_packages), installed.startup):
+        return False
+    return receipt.hooked and candidate.startup.masks.items() <= installed.startup.masks.items()
+
+
+def _build_is_intact(receipt: Receipt, candidate: CandidateBuild, installed: dict[str, Distribution]) -> bool:
+    has_companions = all(pin.name in receipt.packages for pin in candidate.pins)
+    if not (has_companions and packages_unchanged(receipt, installed)):
+        return False
+    return all(installed[name].intact for name in receipt.packages)
+
+
+def _build_meets_request(
+    receipt: Receipt, candidate: CandidateBuild, request: Request, python: Python
+) -> bool:
+    if request.from_source and receipt.candidate.get("route") != candidate.build.route.name:
+        return False
+    if any(python.front_ends.get(name) != receipt.framework for name in request.front_ends):
+        return False
+    versions = dict(python.packages)
+    if receipt.framework in python.installed:
+        versions[receipt.framework] = python.installed[receipt.framework].version
+    for limit in request.limits:
+        version = versions.get(limit.package)
+        if version is not None and not satisfies(version, SpecifierSet(limit.specifier)):
+            return False
+    return True
+
+
+def _application_is_installed(
+    receipt: Receipt, candidate: CandidateBuild, request: Request, installed: dict[str, Distribution]
+) -> bool:
+    # Earlier releases did not look at a project's files.
+    digests = (_application_digest(request), _digest(request.application, request.constraints))
+    if request.application and receipt.application not in digests:
+        return False
+    for project in local_projects(request.application):
+        if not is_project_installed(project, installed.values()):
+            return False
+    if (request.application or request.addons) and not _packages_are_settled(receipt, request):
+        return False
+    lines = [line for line in request.application if name_in(line) not in receipt.unmet]
+    return all(_is_satisfied(line, installed) for line in (*candidate.other_requirements, *lines))
+
+
+def _packages_are_settled(receipt: Receipt, request: Request) -> bool:
+    """Tell whether every add-on has been dealt with, and none might do better at another try."""
+    settled = {choice["name"] for choice in receipt.candidate.get("addons", ())}
+    if not settled.issuperset(request.addons):
+        return False
+    verdicts = receipt.package_verdicts.values()
+    return not any(verdict.is_faulty or verdict.status == "not-installed" for verdict in verdicts)
+
+
+def _is_satisfied(line: str, installed: dict[str, Distribution]) -> bool:
     try:
         requirement = Requirement(line.partition(" --hash")[0])
     except InvalidRequirement:
         return True  # an option or a path, which the digest covers
-    present = installed.get(normal(requirement.name))
-    return present is not None and (
-        not requirement.specifier or satisfies(present.version, requirement.specifier)
-    )
+    present = installed.get(canonical_name(requirement.name))
+    if present is None:
+        return False
+    return not requirement.specifier or satisfies(present.version, requirement.specifier)
 
 
-def _digest(request: Request) -> str:
-    lines = (request.application, request.constraints)
-    return hashlib.sha256(ascii(lines).encode()).hexdigest()[:16] if request.application else ""
+def _application_digest(request: Request) -> str:
+    if not request.application:
+        return ""
+    stamps = map(source_stamps, local_projects(request.application))
+    return _digest(request.application, request.constraints, *stamps)
+
+
+def _digest(*contents: object) -> str:
+    return hashlib.sha256(ascii(contents).encode()).hexdigest()[:16]

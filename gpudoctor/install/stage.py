@@ -1,138 +1,172 @@
-"""A clone of the environment, in which uv installs and the proof runs."""
+"""The stage step: installs a resolved build, with its start-up hook, in a clone of the environment."""
 
+import contextlib
+import errno
 import os
-import re
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from gpudoctor.errors import GpuDoctorError
-from gpudoctor.install import storage
-from gpudoctor.install.distributions import Distribution, read_distributions
-from gpudoctor.install.resolve import Resolution
-from gpudoctor.install.transaction import files_below
-from gpudoctor.install.uv import Uv
-from gpudoctor.install.workspace import Workspace
-from gpudoctor.machine import Python
-from gpudoctor.probes import files
-from gpudoctor.probes.python import interpreter_in
+from gpudoctor.environment import guard, hook, transaction
+from gpudoctor.install.clone import Clone
+from gpudoctor.install.context import InstallContext
+from gpudoctor.model.adjustment import Adjustment
+from gpudoctor.model.errors import GpuDoctorError
+from gpudoctor.model.events import AttemptError, Reporter
+from gpudoctor.model.machine import Python, Startup
+from gpudoctor.model.record import Record
+from gpudoctor.plan.candidate import CandidateBuild
+from gpudoctor.resolve.outages import transfer_outage
+from gpudoctor.resolve.reasons import reason_for
+from gpudoctor.resolve.resolution import Resolution
+from gpudoctor.resolve.uv import Uv
+from gpudoctor.resolve.uv_errors import UvError
+from gpudoctor.text import format_size
 
-_LARGEST_COPY = 1 << 20
-
-
-class Stage:
-    """It has the environment's layout, so that a path means the same in both."""
-
-    def __init__(self, workspace: Workspace, python: Python, uv: Uv) -> None:
-        self.root, self._prefix = workspace.stage, workspace.prefix
-        self._uv, self._version = uv, python.version
-        original = self._original = Path(python.site_packages or "")
-        self.site_packages = self.root / original.relative_to(self._prefix)
-        self._written: set[str] = set()
-
-        storage.remove_tree(self.root)
-        shared = re.search(
-            r"include-system-site-packages\s*=\s*true", files.read(self._prefix / "pyvenv.cfg"), re.I
-        )
-        # Relocatable, so that its scripts find whichever python lies beside them.
-        uv.venv(
-            python.executable or "",
-            self.root,
-            "--relocatable",
-            *(["--system-site-packages"] if shared else []),
-        )
-        self.python = interpreter_in(self.root)
-        storage.remove_tree(self.site_packages)
-        source, target = (Path(storage.any_length(path)) for path in (original, self.site_packages))
-        _clone(source, target, (os.path.realpath(source),))
-        self._before = self._snapshot()
-        self._old = read_distributions(original, python.version)
-        # Intel's runtime, for one, lives in the environment's lib/, and torch finds it by a relative path.
-        for distribution in self._old.values():
-            self._bring(path for path in distribution.record if path.startswith(".."))
-
-    def install(self, resolution: Resolution, on_download: Callable[[str, int, int], None]) -> None:
-        # The old files go first. Distributions share files (cuDNN for CUDA 12 and 13; the Tritons), and
-        # removing one after the other has arrived would gut the newcomer.
-        going = {*resolution.removed, *resolution.replaced, *resolution.overwritten}
-        if going:
-            self._uv.uninstall(self.python, going)
-        again = (f"{name}=={self._old[name].version}" for name in resolution.overwritten)
-        # Without `reinstall`, which would also make uv distrust its cache.
-        order = replace(resolution.order, requirements=(*resolution.order.requirements, *again), reinstall=())
-        self._uv.install(self.python, order, on_download)
-        lost = {path for name in going for path in self._old[name].record}
-        for name in self._old.keys() - going:
-            self._bring(lost.intersection(self._old[name].record))
-
-    def _bring(self, recorded: Iterable[str]) -> None:
-        """Give the stage those of the environment's files that it lacks."""
-        for path in recorded:
-            source, target = (
-                Path(os.path.normpath(base / path)) for base in (self._original, self.site_packages)
-            )
-            if target.is_relative_to(self.root) and not os.path.lexists(target) and source.is_file():
-                target.parent.mkdir(parents=True, exist_ok=True)
-                # Scripts are copied: an installer may write one in place.
-                (_link if source.stat().st_size > _LARGEST_COPY else shutil.copy2)(str(source), str(target))
-
-    def distributions(self) -> dict[str, Distribution]:
-        return read_distributions(self.site_packages, self._version)
-
-    def write(self, relative: str, content: bytes) -> None:
-        """Add a file that lies outside site-packages."""
-        storage.write(self.root / relative, content)
-        self._written.add(relative)
-
-    def changed_entries(self) -> set[str]:
-        """What differs from the environment: site-packages' top-level entries, and single files outside it."""
-        after = self._snapshot()
-        changed = {
-            name for name in self._before.keys() | after.keys() if self._before.get(name) != after.get(name)
-        }
-        inside = self.site_packages.relative_to(self.root)
-        owners = (d for d in (*self._old.values(), *self.distributions().values()) if d.info.name in changed)
-        outside = {
-            os.path.normpath(inside / path)
-            for owner in owners
-            for path in owner.record
-            if path.startswith("..")
-        }
-        within_prefix = {path for path in outside if not path.startswith(("..", f"{inside}{os.sep}"))}
-        return {str(inside / name) for name in changed} | within_prefix | self._written
-
-    def _snapshot(self) -> dict[str, list[tuple[str, int, int, int]]]:
-        return {
-            entry.name: [(name, s.st_ino, s.st_size, s.st_mtime_ns) for name, s in files_below(entry)]
-            for entry in self.site_packages.iterdir()
-            if entry.name != "__pycache__"
-        }
+_LEAST_UNPACKING_FACTOR = 2
+"""Wheels of frameworks unpack to between two and four times their size."""
+_SCRATCH_BYTES = 16 << 20
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
-def _link(source: str, target: str) -> None:
+class StagedBuild(Record):
+    """A build that is installed in a clone, and not yet in the environment."""
+
+    resolution: Resolution
+    clone: Clone
+
+    @property
+    def candidate(self) -> CandidateBuild:
+        return self.resolution.candidate
+
+
+@contextlib.contextmanager
+def stage(resolution: Resolution, uv: Uv, context: InstallContext) -> Iterator[StagedBuild]:
+    """Yield the build, installed in a clone that is deleted afterwards.
+
+    Raises AttemptError if it cannot be downloaded or compiled.
+    """
+    workspace = context.target.workspace
+    python = context.target.machine.python
+    _check_free_space(resolution.packed_bytes, workspace.prefix, uv)
     try:
-        os.link(os.path.realpath(source) if os.path.islink(source) else source, target)
-    except OSError:  # another file system, or one without hard links
-        shutil.copy2(source, target)
+        context.reporter.step("Making a test copy of the environment")
+        staged = StagedBuild(resolution, Clone(workspace, python, uv))
+        # Or the guard would tell the proof that the earlier build has been replaced.
+        guard.stop_guarding(staged.clone.site_packages, resolution.candidate.build.framework.module)
+        _install_packages(staged, context.reporter)
+        write_startup(staged, context)
+        yield staged
+    except OSError as error:
+        raise _file_error(error) from error
+    finally:
+        transaction.tidy(workspace)
 
 
-def _clone(source: Path, target: Path, ancestors: tuple[str, ...]) -> None:
-    """Copy by hard links. Symbolic links are followed, or uv would delete the real files through them."""
-    target.mkdir(parents=True)
-    with os.scandir(source) as entries:
-        for entry in entries:
-            copy = f"{target}{os.sep}{entry.name}"
-            if entry.is_dir():
-                real = (
-                    os.path.realpath(entry) if entry.is_symlink() else f"{ancestors[-1]}{os.sep}{entry.name}"
-                )
-                if any(f"{ancestor}{os.sep}".startswith(f"{real}{os.sep}") for ancestor in ancestors):
-                    raise GpuDoctorError(
-                        f"{entry.path} links to a folder that contains it. Nothing was changed.",
-                        "Remove that link.",
-                    )
-                _clone(Path(entry), Path(copy), (*ancestors, real))
-            elif entry.is_file():
-                _link(entry.path, copy)
+def adjust(staged: StagedBuild, adjustment: Adjustment, context: InstallContext) -> StagedBuild:
+    """Change a staged build's start-up settings in its clone, and return the build with that change.
+
+    To take the change back, call `write_startup` with the earlier build.
+    """
+    reasons = staged.candidate.reasons
+    if adjustment.reason:
+        reasons = (*reasons, adjustment.reason)
+    candidate = replace(staged.candidate, startup=adjustment.apply(staged.candidate.startup), reasons=reasons)
+    return _with_candidate(staged, candidate, context)
+
+
+def with_startup(staged: StagedBuild, startup: Startup, context: InstallContext) -> StagedBuild:
+    """Replace a staged build's start-up settings in its clone, and return the build with the new ones."""
+    return _with_candidate(staged, replace(staged.candidate, startup=startup), context)
+
+
+def _with_candidate(staged: StagedBuild, candidate: CandidateBuild, context: InstallContext) -> StagedBuild:
+    available = replace(staged.resolution.available, candidate=candidate)
+    adjusted = replace(staged, resolution=replace(staged.resolution, available=available))
+    write_startup(adjusted, context)
+    return adjusted
+
+
+def _check_free_space(packed_bytes: int, prefix: Path, uv: Uv) -> None:
+    unpacked_bytes = packed_bytes * _LEAST_UNPACKING_FACTOR + _SCRATCH_BYTES
+    _require_space(uv.cache_directory(), unpacked_bytes, "Free some space, or set UV_CACHE_DIR.")
+    _require_space(prefix, unpacked_bytes, "Free some space.")
+    _require_space(uv.scratch.parent, _SCRATCH_BYTES, "Free some space, or set TMPDIR.")
+
+
+def _require_space(directory: Path, needed: int, hint: str) -> None:
+    existing = directory
+    while not existing.exists() and existing != existing.parent:
+        existing = existing.parent
+    free = shutil.disk_usage(existing).free
+    if free < needed:
+        raise GpuDoctorError(
+            f"This build needs at least {format_size(needed)} in {directory}, which has {format_size(free)} free.",
+            hint,
+        )
+
+
+def _install_packages(staged: StagedBuild, reporter: Reporter) -> None:
+    if staged.candidate.build.route.cmake:
+        reporter.step("Compiling, which takes minutes")
+    else:
+        reporter.step("Downloading into the test copy")
+    try:
+        staged.clone.install(staged.resolution, reporter.download)
+    except UvError as error:
+        raise _install_failure(error, staged.resolution) from None
+
+
+def _install_failure(error: UvError, resolution: Resolution) -> Exception:
+    """Return what a failure of uv means: a full disk ends the install, and anything else this attempt."""
+    for number in _DISK_FULL:
+        if f"(os error {number})" in error.log:
+            return OSError(number, os.strerror(number))
+    if error.build_failure:
+        return AttemptError("failed", reason_for(error).text, error.log)
+    outage = transfer_outage(error, resolution.candidate, resolution.uv_request.pinned_sources)
+    return outage or AttemptError("unavailable", reason_for(error).text, error.log)
+
+
+def write_startup(staged: StagedBuild, context: InstallContext) -> None:
+    """Write the build's start-up settings into the clone's hook."""
+    python = context.target.machine.python
+    candidate = staged.candidate
+    clone = staged.clone
+    masks = _masks_to_keep(candidate, python) | candidate.startup.masks
+    dist_info = clone.distributions()[candidate.build.package].info.name
+    startups = {candidate.build.framework.module: replace(candidate.startup, masks=masks, build=dist_info)}
+    for front_end in candidate.front_ends:
+        startups[front_end.name] = Startup({front_end.variable: candidate.framework}, build=front_end.name)
+    for choice in candidate.addons:
+        addon = context.catalog.addons.find(choice.name)
+        if addon and choice.preload:
+            startups[addon.module] = Startup(preload=choice.preload, build=addon.module)
+    hook.write_hook(clone.python, clone.site_packages, startups)
+
+
+def _masks_to_keep(candidate: CandidateBuild, python: Python) -> dict[str, str]:
+    """Return the earlier install's masks whose values would harm this build too.
+
+    A value that was masked before may be unset in this shell and still be in the user's profile.
+    """
+    installed = python.installed.get(candidate.framework)
+    if installed is None or installed.startup is None:
+        return {}
+    guards = candidate.startup.guards
+    masks = {}
+    for name, value in installed.startup.masks.items():
+        if name in guards and value not in guards[name]:
+            masks[name] = value
+    return masks
+
+
+def _file_error(error: OSError) -> GpuDoctorError:
+    if error.errno in _DISK_FULL:
+        hint = "Free some space, then run this again."
+    else:
+        hint = "Close any Python or notebook that uses this environment, and check its permissions."
+    subject = error.filename or "The install failed"
+    return GpuDoctorError(f"{subject}: {error.strerror}. The environment is unchanged.", hint)

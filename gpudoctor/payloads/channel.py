@@ -1,4 +1,4 @@
-"""Messages from a payload to the gpudoctor that watches it."""
+"""Sends messages from a payload to the gpudoctor process that watches it."""
 
 from __future__ import annotations
 
@@ -9,9 +9,12 @@ import os
 import traceback
 from typing import Iterator
 
+MAX_DETAIL_LENGTH = 500
+_STDOUT = 1
+
 
 class Failure(Exception):
-    """A verdict, as opposed to an error that the framework raised."""
+    """A check of ours has failed. Any other exception is an error that the framework raised."""
 
     def __init__(self, detail: str, outcome: str = "failed") -> None:
         super().__init__(detail)
@@ -19,19 +22,30 @@ class Failure(Exception):
 
 
 def send(**message: object) -> None:
-    # Unbuffered, so that the last stage is known after a segfault. JSON has no NaN.
-    plain = {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in message.items()}
-    os.write(1, f"\n@gpudoctor {json.dumps(plain)}\n".encode())
+    """Write one message to standard output, as a marked line of JSON."""
+    for key, value in message.items():
+        if isinstance(value, float) and not math.isfinite(value):
+            message[key] = None  # JSON has no NaN or infinity.
+    # The write is unbuffered, so that the last stage is known after a segfault.
+    os.write(_STDOUT, f"\n@gpudoctor {json.dumps(message)}\n".encode())
+
+
+def first_line(text: str) -> str:
+    return text.partition("\n")[0]
+
+
+def describe_error(error: Exception) -> str:
+    """Return the name of the exception's class and the first line of its message."""
+    return f"{type(error).__name__}: {first_line(str(error).strip())}"
 
 
 @contextlib.contextmanager
-def reporting(**context: object) -> Iterator[None]:
-    """Turn an exception into a message that carries `context`."""
+def report_errors() -> Iterator[None]:
+    """Catch any exception in the block, and send it as the payload's outcome."""
     try:
         yield
     except Failure as failure:
-        send(outcome=failure.outcome, detail=str(failure), **context)
+        send(outcome=failure.outcome, detail=str(failure))
     except Exception as error:
         traceback.print_exc()
-        first_line = str(error).strip().partition("\n")[0]
-        send(outcome="failed", detail=f"{type(error).__name__}: {first_line}"[:500], **context)
+        send(outcome="failed", detail=describe_error(error)[:MAX_DETAIL_LENGTH])

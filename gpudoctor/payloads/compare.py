@@ -3,18 +3,34 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Sequence
+from typing import Sequence
+
+from .channel import Failure
 
 TOLERANCE = 2e-3
-"""float32 kernels differ by about 1e-6, and Winograd convolutions by 1e-4; a miscompiled one by about 1."""
+"""The largest relative error that passes.
+
+float32 kernels differ by about 1e-6, and Winograd convolutions by 1e-4. A miscompiled one differs by about 1.
+"""
 
 
-def values(tensor: Any) -> list[float]:
-    return list(tensor.detach().cpu().flatten().tolist())
+def relative_error(actual: Sequence[float], expected: Sequence[float]) -> float:
+    """Return the largest difference, as a fraction of the largest expected value.
 
-
-def relative_error(got: Sequence[float], expected: Sequence[float]) -> float:
-    """The largest difference, as a share of the largest expected value. Infinite for a NaN."""
-    if len(got) != len(expected) or not all(map(math.isfinite, [*got, *expected])):
+    The result is infinite if the lengths differ, or if any number is NaN or infinite.
+    """
+    if len(actual) != len(expected):
         return math.inf
-    return max(abs(a - b) for a, b in zip(got, expected)) / (max(map(abs, expected)) or 1.0)
+    if not all(map(math.isfinite, [*actual, *expected])):
+        return math.inf
+    largest_difference = max(abs(a - b) for a, b in zip(actual, expected))
+    largest_value = max(map(abs, expected))
+    if largest_value == 0:
+        return largest_difference
+    return largest_difference / largest_value
+
+
+def require_falling_loss(losses: Sequence[float]) -> None:
+    """Raise Failure unless the last loss is below the first."""
+    if not losses[-1] < losses[0]:
+        raise Failure(f"the loss went from {losses[0]:.4f} to {losses[-1]:.4f}", "wrong-results")

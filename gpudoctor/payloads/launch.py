@@ -11,13 +11,18 @@ PACKAGE = "_gpudoctor_payloads"
 
 
 def main() -> None:
+    """Import the named payload, and call its `main` with the job."""
     faulthandler.enable()
-    folder = os.path.dirname(os.path.realpath(__file__))
-    # The payloads load as a package of their own, so that their names shadow nothing of the user's.
-    sys.path[:] = [entry for entry in sys.path if entry != folder]
-    package = sys.modules[PACKAGE] = types.ModuleType(PACKAGE)
-    package.__path__ = [folder]
-    importlib.import_module(f"{PACKAGE}.{sys.argv[1]}").main(json.loads(sys.argv[2]))
+    directory = os.path.dirname(os.path.realpath(__file__))
+
+    # The payloads load as a package of their own, so that their names hide none of the user's modules.
+    sys.path[:] = [entry for entry in sys.path if entry != directory]
+    package = types.ModuleType(PACKAGE)
+    package.__path__ = [directory]
+    sys.modules[PACKAGE] = package
+
+    payload = importlib.import_module(f"{PACKAGE}.{sys.argv[1]}")
+    payload.main(json.loads(sys.argv[2]))
 
 
 if __name__ == "__main__":

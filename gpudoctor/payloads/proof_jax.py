@@ -1,89 +1,113 @@
-"""The proof of JAX: trains a small network on the device, and compares every stage with the CPU."""
+"""Proves JAX: trains a small network on the device, and compares every stage with the CPU."""
 
 from __future__ import annotations
 
 import os
-from typing import Any, Callable
+from typing import Any
 
-from .channel import Failure, reporting, send
-from .proving import STEPS, agree, falls, flat, load, network, normal
+from .channel import Failure, report_errors, send
+from .proving import (
+    TRAINING_STEPS,
+    check_stages,
+    flatten,
+    import_framework,
+    make_training_data,
+    random_arrays,
+    require_intended_card,
+)
+
+_LEARNING_RATE = 0.002
 
 
 def main(job: dict[str, Any]) -> None:
-    with reporting():
-        os.environ.setdefault(
-            "XLA_PYTHON_CLIENT_PREALLOCATE", "false"
-        )  # or it takes most of the card's memory
-        platforms = os.environ.get("JAX_PLATFORMS")
-        if platforms and "cpu" not in platforms.split(","):  # the reference needs it
-            os.environ["JAX_PLATFORMS"] += ",cpu"
-        jax = load("jax", job)
+    """Import JAX, open the device, and train on it if the job asks for that."""
+    with report_errors():
+        _set_variables()
+        jax = import_framework("jax", job)
+
         send(stage="opening the device")
-        device = _open(jax, job["backend"], job["accept"])
+        device = _open_device(jax, job["backend"], job["accept"])
         send(device="the CPU" if device.platform == "cpu" else device.device_kind)
+
         if job["train"]:
             jax.config.update("jax_enable_x64", True)
-            jax.config.update("jax_default_matmul_precision", "highest")  # no TF32
-            reference, tested = (
-                _Trainer(jax, jax.devices("cpu")[0], "float64"),
-                _Trainer(jax, device, "float32"),
-            )
-            agree("matrix product", reference.matmul, tested.matmul)
-            agree("convolution", reference.convolution, tested.convolution)
-            agree("backward pass", reference.gradients, tested.gradients)
-            falls(agree("training run", reference.losses, tested.losses))
+            jax.config.update("jax_default_matmul_precision", "highest")  # This turns TF32 off.
+            cpu = jax.devices("cpu")[0]
+            check_stages(reference=_JaxStages(jax, cpu, "float64"), device=_JaxStages(jax, device, "float32"))
         send(outcome="passed")
 
 
-def _open(jax: Any, backend: str, accept: dict[str, list[str]]) -> Any:
+def _set_variables() -> None:
+    """Set the environment variables that JAX reads when it starts."""
+    # By default, JAX takes most of the card's memory.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    platforms = os.environ.get("JAX_PLATFORMS")
+    if platforms and "cpu" not in platforms.split(","):
+        os.environ["JAX_PLATFORMS"] += ",cpu"  # The reference runs on the CPU.
+
+
+def _open_device(jax: Any, backend: str, accept: dict[str, list[str]]) -> Any:
+    """Return the device that a script would get, or raise Failure if it is not the intended one."""
     if backend == "cpu":
         return jax.devices("cpu")[0]
-    device = jax.devices()[0]  # the one that scripts get
+    device = jax.devices()[0]
     if device.platform == "cpu":
-        named = os.environ.get("JAX_PLATFORMS")
-        raise Failure("JAX fell back to the CPU" + (f", with JAX_PLATFORMS={named}" if named else ""))
-    wanted = [arch for arch in accept.get("arch", ()) if arch.startswith("sm_")]
+        detail = "JAX fell back to the CPU"
+        platforms = os.environ.get("JAX_PLATFORMS")
+        if platforms:
+            detail += f", with JAX_PLATFORMS={platforms}"
+        raise Failure(detail)
     capability = str(getattr(device, "compute_capability", "")).replace(".", "")
-    if wanted and capability and f"sm_{capability}" not in wanted:
-        raise Failure(f"device 0 is {device.device_kind}, which is not the intended card")
+    require_intended_card(device.device_kind, capability, accept)
     return device
 
 
-class _Trainer:
+class _JaxStages:
+    """Computes the stages on one device, in one precision."""
+
     def __init__(self, jax: Any, device: Any, dtype: str) -> None:
-        self.jax, self.device, self.dtype = jax, device, dtype
+        self._jax = jax
+        self._device = device
+        self._dtype = dtype
 
-    def matmul(self) -> list[float]:
-        return self._run(lambda a, b: [a @ b], *normal(0, (192, 257), (257, 130)))
+    def multiply_matrices(self) -> list[float]:
+        left, right = self._to_device(random_arrays((192, 257), (257, 130)))
+        return flatten(left @ right)
 
-    def convolution(self) -> list[float]:
-        return self._run(lambda *arrays: [self._convolve(*arrays)], *normal(0, (4, 24, 24, 8), (3, 3, 8, 16)))
+    def convolve(self) -> list[float]:
+        images, kernels = self._to_device(random_arrays((4, 24, 24, 8), (3, 3, 8, 16)))
+        return flatten(self._conv2d(images, kernels))
 
-    def gradients(self) -> list[float]:
-        images, targets, weights = network()
-        return self._run(lambda x, y, *w: list(self.jax.grad(self._loss)(w, x, y)), images, targets, *weights)
+    def compute_gradients(self) -> list[float]:
+        images, targets, weights = self._load_training_data()
+        gradients = self._jax.grad(self._compute_loss)(weights, images, targets)
+        return flatten(*gradients)
 
-    def losses(self) -> list[float]:
-        def train(images: Any, targets: Any, *weights: Any) -> list[Any]:
-            step, losses = self.jax.jit(self.jax.value_and_grad(self._loss)), []
-            for _ in range(STEPS):
-                loss, gradients = step(weights, images, targets)
-                weights = tuple(weight - 0.002 * gradient for weight, gradient in zip(weights, gradients))
-                losses.append(loss)
-            return losses
+    def train(self) -> list[float]:
+        """Train with a compiled step, and return the loss of each step."""
+        images, targets, weights = self._load_training_data()
+        step = self._jax.jit(self._jax.value_and_grad(self._compute_loss))
+        losses = []
+        for _ in range(TRAINING_STEPS):
+            loss, gradients = step(weights, images, targets)
+            weights = [weight - _LEARNING_RATE * gradient for weight, gradient in zip(weights, gradients)]
+            losses.append(loss)
+        return flatten(*losses)
 
-        images, targets, weights = network()
-        return self._run(train, images, targets, *weights)
-
-    def _convolve(self, images: Any, kernels: Any) -> Any:
+    def _conv2d(self, images: Any, kernels: Any) -> Any:
         layout = ("NHWC", "HWIO", "NHWC")
-        return self.jax.lax.conv_general_dilated(images, kernels, (1, 1), "SAME", dimension_numbers=layout)
+        return self._jax.lax.conv_general_dilated(images, kernels, (1, 1), "SAME", dimension_numbers=layout)
 
-    def _loss(self, weights: Any, images: Any, targets: Any) -> Any:
-        features = self.jax.numpy.tanh(self._convolve(images, weights[0]))
-        return ((features.reshape(len(images), -1) @ weights[1] - targets) ** 2).mean()
+    def _compute_loss(self, weights: Any, images: Any, targets: Any) -> Any:
+        kernels, dense = weights
+        features = self._jax.numpy.tanh(self._conv2d(images, kernels))
+        outputs = features.reshape(len(images), -1) @ dense
+        return ((outputs - targets) ** 2).mean()
 
-    def _run(self, compute: Callable[..., list[Any]], *arrays: Any) -> list[float]:
-        return flat(
-            *compute(*(self.jax.device_put(array.astype(self.dtype), self.device) for array in arrays))
-        )
+    def _load_training_data(self) -> tuple[Any, Any, list[Any]]:
+        images, targets, weights = make_training_data()
+        images, targets = self._to_device([images, targets])
+        return images, targets, self._to_device(weights)
+
+    def _to_device(self, arrays: list[Any]) -> list[Any]:
+        return [self._jax.device_put(array.astype(self._dtype), self._device) for array in arrays]

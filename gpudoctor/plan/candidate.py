@@ -1,21 +1,25 @@
-"""One build, made ready for one machine: its requirements, its variables, and why it was chosen."""
+"""One build, prepared for one machine: its requirements, its variables, and why it was chosen."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-from gpudoctor.catalog import Catalog, matches
+from gpudoctor.catalog import Catalog
 from gpudoctor.catalog.builds import PYPI, Build
-from gpudoctor.catalog.frameworks import families
-from gpudoctor.catalog.schema import CONFIDENCE_ORDER, Confidence, FrontEnd
-from gpudoctor.machine import Backend, Gpu, Machine, Startup
+from gpudoctor.catalog.frameworks import frameworks_by_name
+from gpudoctor.catalog.schema import CONFIDENCE_ORDER, Claim, Confidence, FrontEnd, Override, Quirk
+from gpudoctor.catalog.wildcards import matches_any
+from gpudoctor.model.addon import AddonChoice
+from gpudoctor.model.machine import Backend, Gpu, Machine, Startup
+from gpudoctor.model.record import Record
+from gpudoctor.model.request import Request
+from gpudoctor.model.versions import numbers, satisfies, series
+from gpudoctor.plan.addons import AddonHost, host_of, planned_choices
 from gpudoctor.plan.fit import Fit, arch_title
-from gpudoctor.plan.request import Request
-from gpudoctor.plan.variables import OVERRIDE, device_code, startup_for
-from gpudoctor.record import Record
-from gpudoctor.versions import numbers, satisfies, series
+from gpudoctor.plan.unlisted import unlisted_reason
+from gpudoctor.plan.variables import OVERRIDE, device_targets, startup_for
 
 
 class Pin(Record):
@@ -25,21 +29,25 @@ class Pin(Record):
     version: str
     extras: tuple[str, ...] = ()
     bound: str = ""
-    """What the user requires of its version, should an index lack this one."""
+    """What the user requires of its version, in case an index lacks this one."""
 
     def requirement(self, version: str) -> str:
-        extras = f"[{','.join(self.extras)}]" if self.extras else ""
-        return f"{self.name}{extras}=={version}"
+        """Return the requirement for an exact version, with the extras."""
+        if self.extras:
+            return f"{self.name}[{','.join(self.extras)}]=={version}"
+        return f"{self.name}=={version}"
 
 
-class Candidate(Record):
+class CandidateBuild(Record):
+    """A build with all that is needed to install it on one machine."""
+
     build: Build
     gpus: tuple[Gpu, ...]
     pins: tuple[Pin, ...]
     """The framework first."""
     vendor_packages: tuple[str, ...]
     """Names that must come from the vendor."""
-    others: tuple[str, ...]
+    other_requirements: tuple[str, ...]
     """Requirements that the usual index serves."""
     python: str
     startup: Startup
@@ -50,43 +58,63 @@ class Candidate(Record):
     vendor_bounds: dict[str, str] = {}
     """For some of `vendor_packages`, the whole requirement."""
     front_ends: tuple[FrontEnd, ...] = ()
+    addon_host: AddonHost | None = None
+    addons: tuple[AddonChoice, ...] = ()
+    """What the data expects for the application's add-ons, and once it is resolved, what the indexes have."""
 
     @property
     def framework(self) -> str:
         return self.build.framework.name
 
     @property
-    def env(self) -> dict[str, str]:
-        return self.startup.defaults | {front.variable: self.framework for front in self.front_ends}
-
-    def index_of(self, package: str) -> str:
-        """Where one of `pins` or `vendor_packages` is published."""
-        line = self.build.line
-        if line.from_pypi and package == self.build.package:
-            return PYPI
-        return next((url for url, names in line.other_indexes.items() if matches(package, names)), line.index)
-
-    def vendor_requirement(self, package: str) -> str:
-        return self.vendor_bounds.get(package, package)
-
-    @property
     def backend(self) -> Backend:
         return self.build.route.backend
 
-    def as_json(self) -> dict[str, Any]:
+    @property
+    def env(self) -> dict[str, str]:
+        """The variables that scripts get, unless the user sets them."""
+        return self.startup.defaults | {front_end.variable: self.framework for front_end in self.front_ends}
+
+    @property
+    def requirements(self) -> list[str]:
+        """Everything to install, the framework first."""
         pinned = [pin.requirement(self.build.pin(pin.version)) for pin in self.pins]
+        return [*pinned, *map(self.vendor_requirement, self.vendor_packages), *self.other_requirements]
+
+    @property
+    def other_indexes(self) -> dict[str, str]:
+        """The index of each package that is not on the build's own."""
+        indexes = {}
+        for package in (self.build.package, *self.vendor_packages):
+            url = self.index_of(package)
+            if url != self.build.line.index:
+                indexes[package] = url
+        return indexes
+
+    def index_of(self, package: str) -> str:
+        """Return the index that publishes one of `pins` or `vendor_packages`."""
+        line = self.build.line
+        if line.from_pypi and package == self.build.package:
+            return PYPI
+        for url, patterns in line.other_indexes.items():
+            if matches_any(package, patterns):
+                return url
+        return line.index
+
+    def vendor_requirement(self, package: str) -> str:
+        """Return the requirement for one of `vendor_packages`."""
+        return self.vendor_bounds.get(package, package)
+
+    def as_json(self) -> dict[str, Any]:
+        """Return the candidate as `--json` prints it."""
         return {
             "name": self.build.title,
             "framework": self.framework,
             "backend": self.backend,
             "route": self.build.route.name,
             "index_url": self.build.line.index,
-            "indexes": {
-                name: url
-                for name in (self.build.package, *self.vendor_packages)
-                if (url := self.index_of(name)) != self.build.line.index
-            },
-            "requirements": [*pinned, *map(self.vendor_requirement, self.vendor_packages), *self.others],
+            "indexes": self.other_indexes,
+            "requirements": self.requirements,
             "python": self.python,
             "env": self.env,
             "masks": self.startup.masks,
@@ -96,128 +124,217 @@ class Candidate(Record):
             "sources": list(self.sources),
             "risk": self.risk,
             "usage": self.build.route.usage,
+            "origin": self.build.origin,
+            "addons": [choice.as_json() for choice in self.addons],
         }
 
 
-def releases_of(build: Build, request: Request, machine: Machine, catalog: Catalog) -> dict[str, str]:
-    """The framework, and the companions that are named, needed, or installed: those would break beside another."""
-    wanted = (request.companions, build.span.requires, machine.python.packages)
-    own = build.framework.name
-    releases = {own: build.release}
-    for name, listed in build.companions.items():
-        if any(name in names for names in wanted):
-            # A series that goes on beside later releases of torch no longer pins one, so it serves this too.
-            later = (
-                r[name]
-                for s in families(catalog)[own].series
-                for r in s.releases
-                if numbers(r[own])[:2] > numbers(build.release)[:2]
-            )
-            choices = [listed, *(version for version in later if series(version) == series(listed))]
-            bound = SpecifierSet(request.bound_on(name))
-            releases[name] = next((version for version in choices if satisfies(version, bound)), listed)
-    return releases
-
-
 def make_candidate(
-    build: Build, served: Mapping[Gpu, Fit], request: Request, machine: Machine, catalog: Catalog
-) -> Candidate:
+    build: Build, fits: Mapping[Gpu, Fit], request: Request, machine: Machine, catalog: Catalog
+) -> CandidateBuild:
+    """Return a build's requirements, variables and evidence for the cards that it fits."""
     versions = releases_of(build, request, machine, catalog)
-    code = device_code(build, served, machine, catalog) if build.route.per_device else []
-    per_device = catalog.db.per_device
-    extras = tuple(f"device-{target}" for target in code)
-    device_packages = [
-        package.format(arch=target)
-        for name in versions
-        for package in per_device.packages.get(name, ())
-        for target in code
-    ]
-    if device_packages:
-        device_packages += [
-            name for name, members in per_device.families.items() if any(matches(t, members) for t in code)
-        ]
-    filled = (
-        text.format(release=build.release, devices=",".join(extras)) for text in build.line.vendor_requires
-    )
-    bounds = {re.split(r"[^\w.-]", text)[0]: text for text in filled}
-    listed = [
-        package.format(arch=target)
-        for package in (*build.line.vendor_packages, *build.span.vendor_packages)
-        for target in (code if "{arch}" in package else [""])
-    ]
-    front_ends = tuple(front for front in catalog.db.front_end if front.name in request.front_ends)
-
-    quirks = list({quirk.text: quirk for fit in served.values() for quirk in fit.quirks}.values())
-    overrides = [fit.override for fit in served.values() if fit.override]
-    numpy = [build.series.numpy, *(quirk.numpy for quirk in quirks), request.bound_on("numpy")]
-    claims = [build.span.claim, *(override.claim for override in overrides)]
-    claims += [quirk.claim for quirk in quirks if quirk.archs != ("*",)]
-    guessed = any(fit.guessed for fit in served.values())
-    startup = startup_for(build, served, machine, catalog)
-    return Candidate(
+    targets = device_targets(build, fits, machine, catalog) if build.route.per_device else []
+    vendor_bounds = _vendor_bounds(build, targets)
+    front_ends = tuple(entry for entry in catalog.db.front_end if entry.name in request.front_ends)
+    quirks = _distinct_quirks(fits)
+    overrides = [result.override for result in fits.values() if result.override]
+    claims = _claims(build, overrides, quirks)
+    startup = startup_for(build, fits, machine, catalog)
+    addon_host = host_of(build, fits, machine, catalog)
+    return CandidateBuild(
         build=build,
-        gpus=tuple(served),
-        pins=tuple(
-            Pin(
-                build.package if name == request.framework else name,
-                version,
-                extras if name in per_device.packages else build.line.extras,
-                request.bound_on(name),
-            )
-            for name, version in versions.items()
+        gpus=tuple(fits),
+        pins=_pins(build, versions, targets, request, catalog),
+        vendor_packages=(
+            *vendor_bounds,
+            *_listed_vendor_packages(build, targets),
+            *_device_packages(versions, targets, catalog),
         ),
-        vendor_packages=(*bounds, *listed, *device_packages),
-        vendor_bounds=bounds,
+        vendor_bounds=vendor_bounds,
         front_ends=front_ends,
-        others=(
-            *(requirement for requirement in build.span.requires if requirement not in versions),
-            *(requirement for quirk in quirks for requirement in quirk.requires),
-            *(front.name + request.bound_on(front.name) for front in front_ends),
-            "numpy" + ",".join(dict.fromkeys(filter(None, numpy))),
-        ),
+        addon_host=addon_host,
+        addons=planned_choices(request, addon_host, catalog),
+        other_requirements=_other_requirements(build, versions, quirks, front_ends, request),
         python=series(machine.python.version),
         startup=startup,
-        confidence="guess"
-        if guessed
-        else max((claim.confidence for claim in claims), key=CONFIDENCE_ORDER.index),
+        confidence=_confidence(claims, fits) if build.origin == "listed" else "guess",
         reasons=(
-            *_reasons(build, served, code, startup, machine, catalog),
+            *_card_reasons(build, fits, startup, catalog),
+            build.route.why if build.origin == "listed" else unlisted_reason(build),
+            *_machine_reasons(build, fits, targets, startup, machine),
             *(quirk.text for quirk in quirks),
         ),
-        sources=tuple(dict.fromkeys(catalog.db.sources[key] for claim in claims for key in claim.sources)),
+        sources=catalog.sources_of(claims),
         risk=next((override.risk for override in overrides if override.risk), None),
     )
 
 
-def _reasons(
+def releases_of(build: Build, request: Request, machine: Machine, catalog: Catalog) -> dict[str, str]:
+    """Return the versions of the framework and of the companions that come with it.
+
+    A companion comes if it is requested or required, or if it is installed: it would break beside another release.
+    """
+    releases = {build.framework.name: build.release}
+    for name in build.companions:
+        if name in request.companions or name in build.span.requires or name in machine.python.packages:
+            releases[name] = _companion_version(build, name, SpecifierSet(request.bound_on(name)), catalog)
+    return releases
+
+
+def _companion_version(build: Build, name: str, bound: SpecifierSet, catalog: Catalog) -> str:
+    """Return the version released with the build, or a later patch of it if only that meets the user's bound."""
+    listed = build.companions[name]
+    if satisfies(listed, bound):
+        return listed
+    framework = build.framework.name
+    for release in frameworks_by_name(catalog)[framework].releases:
+        # A companion's series that continues beside later releases of torch no longer pins one.
+        is_later = numbers(release[framework])[:2] > numbers(build.release)[:2]
+        if is_later and series(release[name]) == series(listed) and satisfies(release[name], bound):
+            return release[name]
+    return listed
+
+
+def _device_extras(targets: Sequence[str]) -> tuple[str, ...]:
+    return tuple(f"device-{target}" for target in targets)
+
+
+def _pins(
+    build: Build, versions: Mapping[str, str], targets: Sequence[str], request: Request, catalog: Catalog
+) -> tuple[Pin, ...]:
+    pins = []
+    for name, version in versions.items():
+        package = name
+        if name == request.framework:
+            package = build.package
+        extras = build.line.extras
+        if name in catalog.db.per_device.packages:
+            extras = _device_extras(targets)
+        pins.append(Pin(package, version, extras, request.bound_on(name)))
+    return tuple(pins)
+
+
+def _vendor_bounds(build: Build, targets: Sequence[str]) -> dict[str, str]:
+    """Return, by package, the requirements that the framework needs of its vendor without declaring them."""
+    bounds = {}
+    for template in build.line.vendor_requires:
+        requirement = template.format(release=build.release, devices=",".join(_device_extras(targets)))
+        package = re.split(r"[^\w.-]", requirement)[0]
+        bounds[package] = requirement
+    return bounds
+
+
+def _listed_vendor_packages(build: Build, targets: Sequence[str]) -> Iterator[str]:
+    for template in build.vendor_packages:
+        if "{arch}" in template:
+            for target in targets:
+                yield template.format(arch=target)
+        else:
+            yield template
+
+
+def _device_packages(names: Collection[str], targets: Sequence[str], catalog: Catalog) -> list[str]:
+    """Return the packages behind the `device-ARCH` extras of a framework and its companions."""
+    per_device = catalog.db.per_device
+    packages = []
+    for name in names:
+        for template in per_device.packages.get(name, ()):
+            for target in targets:
+                packages.append(template.format(arch=target))
+    if not packages:
+        return []
+    for family_package, members in per_device.families.items():
+        if any(matches_any(target, members) for target in targets):
+            packages.append(family_package)
+    return packages
+
+
+def _other_requirements(
     build: Build,
-    served: Mapping[Gpu, Fit],
-    code: list[str],
-    startup: Startup,
-    machine: Machine,
-    catalog: Catalog,
+    pinned: Collection[str],
+    quirks: Sequence[Quirk],
+    front_ends: Sequence[FrontEnd],
+    request: Request,
+) -> tuple[str, ...]:
+    requirements = [requirement for requirement in build.span.requires if requirement not in pinned]
+    numpy_bounds = [build.series.numpy]
+    for quirk in quirks:
+        requirements.extend(quirk.requires)
+        numpy_bounds.append(quirk.numpy)
+    for front_end in front_ends:
+        requirements.append(front_end.name + request.bound_on(front_end.name))
+    numpy_bounds.append(request.bound_on("numpy"))
+    distinct_bounds = dict.fromkeys(filter(None, numpy_bounds))
+    requirements.append("numpy" + ",".join(distinct_bounds))
+    return tuple(requirements)
+
+
+def _distinct_quirks(fits: Mapping[Gpu, Fit]) -> list[Quirk]:
+    by_text = {}
+    for result in fits.values():
+        for quirk in result.quirks:
+            by_text[quirk.text] = quirk
+    return list(by_text.values())
+
+
+def _claims(build: Build, overrides: Sequence[Override], quirks: Sequence[Quirk]) -> list[Claim]:
+    """Return the claims that the choice of this build for these cards rests on."""
+    claims = [build.span.claim]
+    for override in overrides:
+        claims.append(override.claim)
+    for quirk in quirks:
+        if quirk.archs != ("*",):
+            claims.append(quirk.claim)
+    return claims
+
+
+def _confidence(claims: Sequence[Claim], fits: Mapping[Gpu, Fit]) -> Confidence:
+    """Return the confidence of the weakest claim."""
+    if any(result.guessed for result in fits.values()):
+        return "guess"
+    return max((claim.confidence for claim in claims), key=CONFIDENCE_ORDER.index)
+
+
+def _card_reasons(build: Build, fits: Mapping[Gpu, Fit], startup: Startup, catalog: Catalog) -> Iterator[str]:
+    """Say, for each architecture, which of the build's code runs on it."""
+    if not build.targets:
+        return
+    one_card_per_arch = {gpu.arch: gpu for gpu in fits}
+    for gpu in one_card_per_arch.values():
+        result = fits[gpu]
+        arch = arch_title(gpu, catalog)
+        if result.guessed:
+            yield f"A guess: the database does not list {gpu.arch or gpu.name}, so only a test can show if this works."
+        elif result.override:
+            value = startup.defaults[OVERRIDE]
+            yield f"{arch} runs its {result.override.runs_as} code, with {OVERRIDE}={value}."
+        else:
+            yield f"It has code for {arch}."
+
+
+def _machine_reasons(
+    build: Build, fits: Mapping[Gpu, Fit], targets: Sequence[str], startup: Startup, machine: Machine
 ) -> Iterator[str]:
-    if build.targets:
-        for gpu, fit in {gpu.arch: (gpu, fit) for gpu, fit in served.items()}.values():
-            arch = arch_title(gpu, catalog)
-            if fit.guessed:
-                yield f"A guess: the database does not list {gpu.arch or gpu.name}, so the proof decides."
-            elif fit.override:
-                value = startup.defaults[OVERRIDE]
-                yield f"{arch} runs its {fit.override.runs_as} code, with {OVERRIDE}={value}."
-            else:
-                yield f"It has code for {arch}."
-    yield build.route.why
-    aliases = [target for target in code if all(gpu.arch != target for gpu in served)]
-    if aliases and OVERRIDE not in startup.defaults:
-        yield f"It also brings {aliases[0]} code, so that scripts which set {OVERRIDE} keep working."
+    """Say what else the user should know about this build on this machine."""
+    own_archs = {gpu.arch for gpu in fits}
+    extra_targets = [target for target in targets if target not in own_archs]
+    if extra_targets and OVERRIDE not in startup.defaults:
+        yield f"It also brings {extra_targets[0]} code, so that scripts which set {OVERRIDE} keep working."
     if startup.yields:
-        hidden = [
-            gpu.name for gpu in machine.gpus if gpu.vendor == next(iter(served)).vendor and gpu not in served
-        ]
-        yield f"It hides {' and '.join(dict.fromkeys(hidden))} from {build.framework.name}."
-    matched, driver = build.line.matched_driver, machine.nvidia.driver
-    if matched and driver and numbers(driver) < numbers(matched):
-        yield f"Driver {driver} is older than CUDA {build.line.runtime}, but runs every CUDA of the same major."
+        yield f"It hides {' and '.join(_hidden_names(fits, machine))} from {build.framework.name}."
+    matched_driver = build.line.matched_driver
+    driver = machine.nvidia.driver
+    if matched_driver and driver and numbers(driver) < numbers(matched_driver):
+        yield f"Driver {driver} is older than CUDA {build.line.runtime}, but runs every CUDA of the same major version."
     if build.is_installed(machine.python):
         yield f"This {build.framework.name} is already installed."
+
+
+def _hidden_names(fits: Mapping[Gpu, Fit], machine: Machine) -> list[str]:
+    vendor = next(iter(fits)).vendor
+    names = []
+    for gpu in machine.gpus:
+        if gpu.vendor == vendor and gpu not in fits and gpu.name not in names:
+            names.append(gpu.name)
+    return names

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -10,95 +9,138 @@ import msgspec
 
 from gpudoctor.catalog import Catalog
 from gpudoctor.catalog.schema import Extension
-from gpudoctor.machine import BuiltFor, InstalledTorch
-from gpudoctor.probes import elf, files, packages
-from gpudoctor.versions import numbers
+from gpudoctor.environment import metadata
+from gpudoctor.model.machine import BuiltFor, InstalledTorch
+from gpudoctor.model.versions import numbers
+from gpudoctor.probes import elf
+from gpudoctor.system import files
 
 _GLOBAL_DEPS = "libtorch_global_deps.so"
+"""It loads the vendor's libraries."""
+_Damage = Literal["missing", "overwritten"]
 
 
 def linking(torch: InstalledTorch, found: dict[str, Path], catalog: Catalog) -> InstalledTorch:
     """Add what torch asks of the loader and of other distributions."""
-    shared = {name for group in catalog.db.overlap for name in group.packages}
-    folder = found["torch"].parent / "torch/lib"
-    libraries = _loaded_on_import(folder)
-    main = libraries.get(_GLOBAL_DEPS)  # it loads the vendor's libraries
+    overlapping: set[str] = set()
+    for group in catalog.db.overlap:
+        overlapping.update(group.packages)
+    requires = {}
+    for name, specifier, marker in metadata.pins(found["torch"]):
+        if name in overlapping and "extra" not in marker:
+            requires[name] = specifier
+
+    libraries = _loaded_on_import(found["torch"].parent / "torch/lib")
+    executable_stack = tuple(name for name in sorted(libraries) if libraries[name].executable_stack)
+    own_libraries_first = None
+    if _GLOBAL_DEPS in libraries:
+        own_libraries_first = libraries[_GLOBAL_DEPS].own_path_first
     return msgspec.structs.replace(
-        torch,
-        requires={
-            name: specifier
-            for name, specifier, marker in packages.pins(found["torch"])
-            if name in shared and "extra" not in marker
-        },
-        executable_stack=tuple(name for name, read in sorted(libraries.items()) if read.executable_stack),
-        own_libraries_first=main.own_path_first if main else None,
+        torch, requires=requires, executable_stack=executable_stack, own_libraries_first=own_libraries_first
     )
 
 
-def _loaded_on_import(folder: Path) -> dict[str, elf.Linking]:
-    """Of torch's own libraries, those that `import torch` cannot do without."""
+def _loaded_on_import(directory: Path) -> dict[str, elf.Linking]:
+    """Return those of torch's own libraries that `import torch` needs, by name."""
     loaded: dict[str, elf.Linking] = {}
-    wanted = [_GLOBAL_DEPS, "libtorch_python.so"]
-    while wanted:
-        name = wanted.pop()
-        if name not in loaded and "/" not in name and (read := elf.read(folder / name)):
-            loaded[name] = read
-            wanted += read.needed
+    pending = [_GLOBAL_DEPS, "libtorch_python.so"]
+    while pending:
+        name = pending.pop()
+        if name in loaded or "/" in name:
+            continue
+        library = elf.read(directory / name)
+        if library:
+            loaded[name] = library
+            pending += library.needed
     return loaded
 
 
 def extensions(found: dict[str, Path], catalog: Catalog) -> dict[str, BuiltFor]:
-    return {e.name: _built_for(e, found[e.name]) for e in catalog.db.extension if e.name in found}
+    """Return what each installed extension of torch was built for."""
+    built_for = {}
+    for extension in catalog.db.extension:
+        if extension.name in found:
+            info = found[extension.name]
+            tag = _build_tag(extension, info)
+            built_for[extension.name] = BuiltFor(
+                _torch_version(extension, info, tag), _runtimes(extension, info, tag)
+            )
+    return built_for
 
 
-def _built_for(extension: Extension, info: Path) -> BuiltFor:
-    record = files.read(info.parent / extension.build_record) if extension.build_record else ""
+def _build_tag(extension: Extension, info: Path) -> str:
+    """Return what follows the `+` in an extension's version."""
     # Wheels from a project's own releases carry their build in their name: `2.7.4+cu12torch2.5cxx11abiTRUE`.
-    wheel = re.search(r'(?:\+|%2B)([\w.]+)-[^/"]*\.whl"', files.read(info / "direct_url.json"))
-    tag = wheel[1] if wheel else packages.build_version(extension.name, info).partition("+")[2]
-    torch = re.search(r'"torch":\s*"([\w.+]+)"', record) or re.search(r"torch(\d+\.\d+)", tag)
-    binaries = sorted(info.parent.glob(extension.files)) if extension.files else []
-    runtimes = (
-        [runtime for path in binaries for runtime in _named(path.stem)]
-        or list(_named(tag))
-        or [runtime for path in binaries for runtime in _linked(path)]
-    )
-    return BuiltFor(
-        torch[1] if torch else None, tuple(sorted(set(runtimes), key=lambda r: (r[:4], numbers(r))))
-    )
+    in_wheel_name = re.search(r'(?:\+|%2B)([\w.]+)-[^/"]*\.whl"', files.read(info / "direct_url.json"))
+    if in_wheel_name:
+        return in_wheel_name[1]
+    return metadata.build_version(extension.name, info).partition("+")[2]
 
 
-def _named(name: str) -> Iterator[str]:
-    """`cu124`, `cuda124` and `cu12`; `rocm64` and `rocm6.4`."""
-    if found := re.search(r"(?<![a-z])cu(?:da)?(1\d)(\d?)(?!\d)", name):
-        yield f"cuda {found[1]}.{found[2]}".rstrip(".")
-    elif found := re.search(r"rocm(1\d|\d)\.?(\d+)", name):
-        yield f"rocm {found[1]}.{found[2]}"
+def _torch_version(extension: Extension, info: Path, tag: str) -> str | None:
+    build_record = ""
+    if extension.build_record:
+        build_record = files.read(info.parent / extension.build_record)
+    match = re.search(r'"torch":\s*"([\w.+]+)"', build_record) or re.search(r"torch(\d+\.\d+)", tag)
+    return match[1] if match else None
 
 
-def _linked(path: Path) -> Iterator[str]:
-    read = elf.read(path)
-    for name in read.needed if read else ():
-        if name.startswith("libcudart.so."):
-            yield f"cuda {name.split('.')[2]}"
-        elif name.startswith("libamdhip64.so"):
-            yield "rocm"
+def _runtimes(extension: Extension, info: Path, tag: str) -> tuple[str, ...]:
+    """Return the runtimes that its binaries' names show, or else its tag, or else what they link to."""
+    binaries = []
+    if extension.files:
+        binaries = sorted(info.parent.glob(extension.files))
+    runtimes = _runtimes_in_names([path.stem for path in binaries])
+    runtimes = runtimes or _runtimes_in_names([tag]) or _linked_runtimes(binaries)
+    return tuple(sorted(runtimes, key=lambda runtime: (runtime.split()[0], numbers(runtime))))
 
 
-def damaged(found: dict[str, Path], catalog: Catalog) -> dict[str, Literal["missing", "overwritten"]]:
-    """Among the distributions that share files with others, those that have lost a library."""
-    states: dict[str, Literal["missing", "overwritten"]] = {}
+def _runtimes_in_names(names: list[str]) -> set[str]:
+    """Recognise `cu124`, `cuda124` and `cu12`; `rocm64` and `rocm6.4`."""
+    runtimes = set()
+    for name in names:
+        cuda = re.search(r"(?<![a-z])cu(?:da)?(1\d)(\d?)(?!\d)", name)
+        rocm = re.search(r"rocm(1\d|\d)\.?(\d+)", name)
+        if cuda:
+            runtimes.add(f"cuda {cuda[1]}.{cuda[2]}".rstrip("."))
+        elif rocm:
+            runtimes.add(f"rocm {rocm[1]}.{rocm[2]}")
+    return runtimes
+
+
+def _linked_runtimes(binaries: list[Path]) -> set[str]:
+    runtimes = set()
+    for library in filter(None, map(elf.read, binaries)):
+        for name in library.needed:
+            if name.startswith("libcudart.so."):
+                runtimes.add(f"cuda {name.split('.')[2]}")
+            elif name.startswith("libamdhip64.so"):
+                runtimes.add("rocm")
+    return runtimes
+
+
+def damaged(found: dict[str, Path], catalog: Catalog) -> dict[str, _Damage]:
+    """Return the distributions that have lost a library, among those that share files with others."""
+    damage_by_name = {}
     for group in catalog.db.overlap:
-        present = [name for name in group.packages if name in found]
-        for name in present:
-            record = files.read(found[name] / "RECORD")
-            for path, size in re.findall(r"^([^,\n]+\.so[.\d]*),[^,\n]*,(\d*)$", record, re.MULTILINE):
-                try:
-                    actual = os.stat(found[name].parent / path).st_size
-                except OSError:
-                    states[name] = "missing"
-                    break
-                # Alone, a changed size is more likely the work of patchelf or strip.
-                if len(present) > 1 and size not in ("", str(actual)):
-                    states[name] = "overwritten"
-    return states
+        installed = [name for name in group.packages if name in found]
+        for name in installed:
+            damage = _damage(found[name], shares_files=len(installed) > 1)
+            if damage:
+                damage_by_name[name] = damage
+    return damage_by_name
+
+
+def _damage(info: Path, shares_files: bool) -> _Damage | None:
+    """Compare a distribution's libraries with its RECORD."""
+    damage: _Damage | None = None
+    libraries = re.findall(r"^([^,\n]+\.so[.\d]*),[^,\n]*,(\d*)$", files.read(info / "RECORD"), re.MULTILINE)
+    for path, recorded_size in libraries:
+        try:
+            size = os.stat(info.parent / path).st_size
+        except OSError:
+            return "missing"
+        # Without a rival distribution, a changed size is more likely the work of patchelf or strip.
+        if shares_files and recorded_size not in ("", str(size)):
+            damage = "overwritten"
+    return damage

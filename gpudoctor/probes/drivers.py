@@ -1,79 +1,113 @@
-"""Puts the questions to the GPU drivers. Each costs a process, so only those that can have a card are asked."""
+"""Queries the GPU drivers. Each query costs a process, so only the drivers that can have a card are asked."""
 
 import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from gpudoctor.machine import Intel, ProbeResult, Vulkan
-from gpudoctor.probes import files, nvidia, pci
-from gpudoctor.probes.runner import Probe, ask_child
+from gpudoctor.model.machine import Intel, ProbeResult, Vulkan
+from gpudoctor.probes import head_start, nvidia, pci
+from gpudoctor.probes.runner import BARE_PYTHON, Probe, ask_child
+from gpudoctor.system import files
+from gpudoctor.system.process import CHILD_DEADLINE_S
 
+_SECONDS_PER_CARD = 4.0
+"""Without persistence mode, NVIDIA's driver takes 1 to 3 s to start each card."""
+_MOST_CARDS = 20
 _MICROSOFT = "1414"
 """Under WSL its paravirtual device stands for any vendor's card."""
-_OFF_THE_BUS = {
-    "nvidia": ("dev/dxg", "dev/nvidiactl", "dev/nvgpu", "dev/nvhost-ctrl", "proc/driver/nvidia/version"),
-    "intel": ("dev/dxg",),
-    "any": ("dev/dxg", "dev/dri", "dev/nvidiactl", "dev/nvgpu", "dev/mali0", "dev/kgsl-3d0"),
-}
-"""Signs of a GPU that the PCI bus may not show: under WSL, in sandboxes and on Arm boards."""
-_Whether = bool | Callable[[], bool]
 
 
-class Questions:
-    """They start at once and run in the background, as does the working out of whether each is needed."""
+class DriverQueries:
+    """The queries to NVML, Level Zero and Vulkan, which start at once and run in the background.
 
-    def __init__(self, nvml: _Whether, level_zero: _Whether, vulkan: _Whether) -> None:
-        def wanted(whether: _Whether) -> bool:
-            return whether() if callable(whether) else whether
+    Each argument tells whether that driver is worth asking. It is called in the background too.
+    """
 
-        self.vulkan = Probe(
-            "vulkan", lambda: ask_child("ask_vulkan.py", Vulkan) if wanted(vulkan) else Vulkan()
-        )
-        self.nvml = Probe(
-            "nvml", lambda: nvidia.ask_driver() if wanted(nvml) else nvidia.Answer("no-library")
-        )
-        bare = (sys.executable, "-IS")
-        self.level_zero = Probe(
-            "level-zero",
-            lambda: ask_child("ask_level_zero.py", Intel, bare) if wanted(level_zero) else Intel(),
-        )
+    def __init__(
+        self,
+        nvml: Callable[[], bool],
+        level_zero: Callable[[], bool],
+        vulkan: Callable[[], bool],
+        count_nvidia_cards: Callable[[], int] = lambda: 1,
+    ) -> None:
+        def deadline_s() -> float:
+            return _deadline_for(count_nvidia_cards())
 
-    def nvidia_answer(self) -> nvidia.Answer:
+        # Each child is ended at its own deadline. NVIDIA's Vulkan driver starts the cards too.
+        longest_s = _deadline_for(_MOST_CARDS)
+        self.vulkan = Probe("vulkan", lambda: _ask_vulkan(vulkan(), deadline_s()), longest_s)
+        self.nvml = Probe("nvml", lambda: _ask_nvml(nvml(), deadline_s()), longest_s)
+        self.level_zero = Probe("level-zero", lambda: _ask_level_zero(level_zero()))
+
+    def nvidia_answer(self) -> nvidia.NvmlAnswer:
+        """Wait for NVML's answer. If none comes, the driver counts as unresponsive."""
         result = self.nvml.result
-        return self.nvml.value_or(nvidia.Answer("unresponsive", f"{result.status}: {result.detail}"))
+        return self.nvml.value_or(nvidia.NvmlAnswer("unresponsive", f"{result.status}: {result.detail}"))
 
     def vulkan_devices(self) -> Vulkan:
+        """Wait for Vulkan's answer. If none comes, its status says why."""
         return self.vulkan.value_or(Vulkan(self.vulkan.result.status))
 
     def results(self) -> Iterator[ProbeResult]:
-        runtime = self.level_zero.value_or(None)
-        for result, absent in (
+        """Yield how each query ended. A driver that is not installed, or was not asked, is "absent"."""
+        intel = self.level_zero.value_or(None)
+        outcomes = [
             (self.nvml.result, self.nvidia_answer().state == "no-library"),
-            (self.level_zero.result, runtime and runtime.level_zero in (None, "no-loader")),
+            (self.level_zero.result, intel is not None and intel.level_zero in (None, "no-loader")),
             (self.vulkan.result, self.vulkan_devices().status in (None, "absent")),
-        ):
-            yield ProbeResult(result.name, "absent") if absent else result
+        ]
+        for result, is_absent in outcomes:
+            if is_absent:
+                yield ProbeResult(result.name, "absent")
+            else:
+                yield result
 
 
-def _on_linux(root: Path) -> Questions:
-    bus = Probe("bus", lambda: {device.pci_id[:4] for device in pci.from_sysfs(root)})
+def _deadline_for(nvidia_cards: int) -> float:
+    further_cards = min(max(nvidia_cards, 1), _MOST_CARDS) - 1
+    return CHILD_DEADLINE_S + further_cards * _SECONDS_PER_CARD
+
+
+def _ask_vulkan(needed: bool, deadline_s: float) -> Vulkan:
+    if not needed:
+        return Vulkan()
+    return ask_child("ask_vulkan.py", Vulkan, deadline_s=deadline_s)
+
+
+def _ask_nvml(needed: bool, deadline_s: float) -> nvidia.NvmlAnswer:
+    if not needed:
+        return nvidia.NvmlAnswer("no-library")
+    return nvidia.ask_driver(deadline_s)
+
+
+def _ask_level_zero(needed: bool) -> Intel:
+    if not needed:
+        return Intel()
+    return ask_child("ask_level_zero.py", Intel, BARE_PYTHON)
+
+
+def _on_linux(root: Path) -> DriverQueries:
+    bus = Probe("bus", lambda: [device.pci_id[:4] for device in pci.from_sysfs(root)])
 
     def may_have(vendor: str, pci_vendor: str | None) -> bool:
-        if any(os.path.exists(root / sign) for sign in _OFF_THE_BUS[vendor]):
+        if head_start.has_sign_of(vendor, root):
             return True
-        vendors = bus.value_or(set[str]())
-        return bool(vendors & {pci_vendor, _MICROSOFT} if pci_vendor else vendors)
+        vendors = bus.value_or(list[str]())
+        if pci_vendor is None:
+            return bool(vendors)
+        return pci_vendor in vendors or _MICROSOFT in vendors
 
-    return Questions(
+    return DriverQueries(
         # Without /sys nothing can be ruled out. With it, an NVML that answers would be ZLUDA's.
         nvml=lambda: may_have("nvidia", "10de") or not files.children(root / "sys/bus"),
         level_zero=lambda: may_have("intel", "8086"),
         vulkan=lambda: "GPUDOCTOR_VULKAN_DEVICE" in os.environ or may_have("any", None),
+        count_nvidia_cards=lambda: bus.value_or(list[str]()).count("10de"),
     )
 
 
-_asked_early: list[Questions] = []
+_asked_early: list[DriverQueries] = []
 
 
 def ask_early() -> None:
@@ -82,5 +116,8 @@ def ask_early() -> None:
         _asked_early.append(_on_linux(Path("/")))
 
 
-def ask(root: Path) -> Questions:
-    return _asked_early.pop() if _asked_early and root == Path("/") else _on_linux(root)
+def ask(root: Path) -> DriverQueries:
+    """Start the queries for a Linux machine, or return those that `ask_early` started."""
+    if _asked_early and root == Path("/"):
+        return _asked_early.pop()
+    return _on_linux(root)

@@ -1,55 +1,64 @@
 """A Linux machine, on its own hardware or under WSL."""
 
 import platform
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
-from gpudoctor.catalog import load_catalog
-from gpudoctor.machine import Amd, Intel, Machine, Nvidia, Python, System, Wsl
+from gpudoctor.catalog import Catalog
+from gpudoctor.model.machine import Amd, Gpu, Intel, Machine, Nvidia, Python, System, Wsl
 from gpudoctor.probes import amd, drivers, gpus, libraries, nodes, nvidia, system
 from gpudoctor.probes.runner import Probe
 
-if TYPE_CHECKING:
-    from gpudoctor.probes.wsl import Host
+_UDEV_DEADLINE_S = 1.0
+"""It only improves a card's name, and starts after the other probes."""
 
 
-def examine(root: Path, python: Python, variables: dict[str, str]) -> Machine:
-    asked = drivers.ask(root)
-    catalog = load_catalog()
-    bus = Probe("pci", lambda: gpus.on_bus(root, catalog))
-    host = Probe("system", lambda: system.probe(root))
-    amd_files = Probe("amd", lambda: amd.probe(root))
-    nvidia_files = Probe("nvidia", lambda: nvidia.probe(root))
-    loader = Probe("libraries", lambda: libraries.probe(root, variables, catalog))
-    every: list[Probe[Any]] = [bus, host, amd_files, nvidia_files, loader]
+def examine(root: Path, python: Python, variables: dict[str, str], catalog: Catalog) -> Machine:
+    """Run Linux's probes side by side, and combine their answers."""
+    queries = drivers.ask(root)
+    pci_probe = Probe("pci", lambda: gpus.on_bus(root, catalog))
+    system_probe = Probe("system", lambda: system.probe(root))
+    amd_probe = Probe("amd", lambda: amd.probe(root))
+    nvidia_probe = Probe("nvidia", lambda: nvidia.probe(root))
+    libraries_probe = Probe("libraries", lambda: libraries.probe(root, variables, catalog))
+    probes: list[Probe[Any]] = [pci_probe, system_probe, amd_probe, nvidia_probe, libraries_probe]
 
-    described = host.value_or(System(cpu=platform.machine()))
-    windows: Host | None = None
-    layer: Wsl | None = None
-    if described.os == "wsl":
+    system_info = system_probe.value_or(System(cpu=platform.machine()))
+    wsl_info: Wsl | None = None
+    host_gpus: tuple[Gpu, ...] = ()
+    if system_info.os == "wsl":
         from gpudoctor.probes import wsl
 
-        every.append(wsl_files := Probe("wsl", lambda: wsl.probe(root)))
-        every.append(outside := Probe("windows-host", lambda: wsl.ask_host(root, catalog)))
-        windows, layer = outside.value_or(None), wsl_files.value_or(None)
+        wsl_probe = Probe("wsl", lambda: wsl.probe(root))
+        host_probe = Probe("windows-host", lambda: wsl.ask_host(root, catalog))
+        probes += [wsl_probe, host_probe]
+        wsl_info = wsl_probe.value_or(None)
+        host = host_probe.value_or(wsl.WslHost())
+        host_gpus = host.gpus
+        system_info = replace(system_info, windows=host.build)
 
-    answer, devices = asked.nvidia_answer(), asked.vulkan_devices()
-    cards = nvidia.merge([*bus.value_or([]), *(windows.gpus if windows else ())], answer, catalog)
-    has_cuda = bool(layer and layer.host_cuda)
-    cards = gpus.with_wsl_adapter(gpus.with_vulkan(cards, devices, catalog), root, has_cuda)
+    nvml = queries.nvidia_answer()
+    vulkan = queries.vulkan_devices()
+    cards = nvidia.merge([*pci_probe.value_or([]), *host_gpus], nvml, catalog)
+    cards = gpus.with_vulkan(cards, vulkan, catalog)
+    cards = gpus.with_wsl_adapter(cards, root, has_cuda=wsl_info is not None and wsl_info.host_cuda)
+    if root == Path("/"):  # udev describes only the real machine
+        cards = Probe("udev", partial(gpus.with_udev_names, cards, catalog), _UDEV_DEADLINE_S).value_or(cards)
+    results = [probe.result for probe in probes]
     return Machine(
-        system=replace(described, windows=windows.build) if windows else described,
+        system=system_info,
         python=python,
         gpus=tuple(cards),
         nodes=nodes.probe(root, cards),
-        nvidia=nvidia.combine(nvidia_files.value_or(Nvidia()), answer, cards),
-        amd=amd_files.value_or(Amd()),
-        intel=asked.level_zero.value_or(Intel()),
-        vulkan=devices,
+        nvidia=nvidia.combine(nvidia_probe.value_or(Nvidia()), nvml, cards),
+        amd=amd_probe.value_or(Amd()),
+        intel=queries.level_zero.value_or(Intel()),
+        vulkan=vulkan,
         variables=variables,
-        probes=(*(probe.result for probe in every), *asked.results()),
-        libraries=loader.value_or(()),
-        wsl=layer,
+        probes=(*results, *queries.results()),
+        libraries=libraries_probe.value_or(()),
+        wsl=wsl_info,
     )

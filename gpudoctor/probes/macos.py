@@ -1,22 +1,20 @@
 """A Mac. sysctl tells all about Apple silicon; only an Intel Mac needs the slower system_profiler."""
 
-import functools
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
-from gpudoctor import process
-from gpudoctor.catalog import Catalog, load_catalog
-from gpudoctor.machine import Gpu, Machine, Python, System
-from gpudoctor.probes.runner import CHILD_DEADLINE_S, Probe, ProbeError
-from gpudoctor.record import Record
-
-_FACTS = (
-    "kern.osproductversion", "kern.osrelease", "kern.bootsessionuuid", "hw.memsize", "hw.optional.arm64",
-    "sysctl.proc_translated", "machdep.cpu.brand_string",
-)  # fmt: skip
+from gpudoctor.catalog import Catalog
+from gpudoctor.catalog.schema import Vendor
+from gpudoctor.model.machine import Gpu, Machine, Python, System
+from gpudoctor.model.record import Record
+from gpudoctor.probes import pci
+from gpudoctor.probes.runner import Probe, ProbeError
+from gpudoctor.system import process
+from gpudoctor.system.host import mac_cpu, sysctl
+from gpudoctor.system.process import CHILD_DEADLINE_S
 
 
 class _Display(Record):
@@ -31,74 +29,80 @@ class _Profile(Record):
     SPDisplaysDataType: tuple[_Display, ...] = ()
 
 
-@functools.cache
-def sysctl(root: Path = Path("/")) -> dict[str, str]:
-    """Asked of the system's program: an old Python is told that every macOS since 11 is 10.16."""
-    try:
-        output = process.run(
-            [root / "usr/sbin/sysctl", "-i", *_FACTS], timeout=CHILD_DEADLINE_S, env={}
-        ).output
-    except OSError:
-        return {}
-    return dict(re.findall(r"^([\w.]+): (.*\S)", output, re.MULTILINE))
-
-
-def cpu(root: Path = Path("/")) -> str:
-    """The real one. Under Rosetta, `platform.machine()` says x86_64."""
+def examine(root: Path, python: Python, variables: dict[str, str], catalog: Catalog) -> Machine:
+    """Describe a Mac and its GPUs."""
+    devices_probe = Probe("devices", lambda: _gpus(root, catalog))
+    gpus = tuple(devices_probe.value_or([]))
     facts = sysctl(root)
-    return (
-        "aarch64"
-        if "1" in (facts.get("hw.optional.arm64"), facts.get("sysctl.proc_translated"))
-        else "x86_64"
-    )
-
-
-def examine(root: Path, python: Python, variables: dict[str, str]) -> Machine:
-    cards = Probe("devices", lambda: tuple(_cards(root, load_catalog())))
-    gpus, facts = cards.value_or(()), sysctl(root)
     version = facts.get("kern.osproductversion")
     title = f"macOS {version or ''}".strip()
-    system = System("macos", cpu(root), title, kernel=facts.get("kern.osrelease"), macos=version)
-    return Machine(system, python, gpus, variables=variables, probes=(cards.result,))
+    system = System("macos", mac_cpu(root), title, kernel=facts.get("kern.osrelease"), macos=version)
+    return Machine(system, python, gpus, variables=variables, probes=(devices_probe.result,))
 
 
-def _cards(root: Path, catalog: Catalog) -> Iterator[Gpu]:
-    if not (facts := sysctl(root)):
+def _gpus(root: Path, catalog: Catalog) -> list[Gpu]:
+    facts = sysctl(root)
+    if not facts:
         raise ProbeError("failed", "sysctl gave no answer")
-    if cpu(root) == "x86_64":
-        yield from _profiled(root, catalog)
-        return
-    chip, memory = facts.get("machdep.cpu.brand_string", ""), facts.get("hw.memsize", "")
-    yield Gpu(
-        chip if chip.startswith("Apple") else "Apple silicon",
-        "apple",
-        arch="apple-silicon",
-        arch_source="sysctl",
-        integrated=True,
-        memory_mib=int(memory) >> 20 if memory.isdecimal() else None,
+    if mac_cpu(root) != "x86_64":
+        return [_apple_silicon(facts)]
+    gpus = []
+    for display in _displays(root):
+        vendor = _vendor_of(display, catalog)
+        is_virtual_screen = vendor is not None and vendor.name == "apple"
+        if vendor and not is_virtual_screen:
+            gpus.append(_as_gpu(display, vendor, catalog))
+    return gpus
+
+
+def _apple_silicon(facts: dict[str, str]) -> Gpu:
+    name = facts.get("machdep.cpu.brand_string", "")
+    if not name.startswith("Apple"):
+        name = "Apple silicon"
+    memory_mib = None
+    if facts.get("hw.memsize", "").isdecimal():
+        memory_mib = int(facts["hw.memsize"]) >> 20
+    return Gpu(
+        name, "apple", arch="apple-silicon", arch_source="sysctl", integrated=True, memory_mib=memory_mib
     )
 
 
-def _profiled(root: Path, catalog: Catalog) -> Iterator[Gpu]:
-    command = [root / "usr/sbin/system_profiler", "-json", "-detailLevel", "mini", "SPDisplaysDataType"]
-    done = process.run([*map(str, command)], timeout=CHILD_DEADLINE_S, grace=0.2)
+def _displays(root: Path) -> tuple[_Display, ...]:
+    command = [str(root / "usr/sbin/system_profiler"), "-json", "-detailLevel", "mini", "SPDisplaysDataType"]
+    finished = process.run(command, timeout=CHILD_DEADLINE_S, grace=0.2)
     # Its warnings share the stream.
-    if not (found := re.search(r"^\{.*^\}", done.output, re.MULTILINE | re.DOTALL)):
-        raise ProbeError("timed-out" if done.timed_out else "failed", done.last_line or "no answer")
-    for display in msgspec.json.decode(found[0], type=_Profile).SPDisplaysDataType:
-        said = f"{display.spdisplays_vendor} {display.sppci_model}".lower()
-        vendor = next((v for v in catalog.db.vendor if v.name in said or f"0x{v.pci}" in said), None)
-        if vendor is None or vendor.name == "apple":  # a virtual machine's screen
-            continue
-        device = re.fullmatch(r"0x([0-9a-f]{4})", display.device.lower())
-        pci_id = f"{vendor.pci}:{device[1]}" if device else None
-        arch, memory = catalog.arch_of(pci_id or ""), re.fullmatch(r"(\d+) ([GM])B", display.spdisplays_vram)
-        yield Gpu(
-            display.sppci_model or f"{vendor.title} GPU",
-            vendor.name,
-            pci_id,
-            arch.name if arch else None,
-            "pci-table" if arch else None,
-            integrated=display.sppci_bus == "spdisplays_builtin",
-            memory_mib=int(memory[1]) << (10 if memory[2] == "G" else 0) if memory else None,
-        )
+    document = re.search(r"^\{.*^\}", finished.output, re.MULTILINE | re.DOTALL)
+    if document is None:
+        raise ProbeError("timed-out" if finished.timed_out else "failed", finished.last_line or "no answer")
+    return msgspec.json.decode(document[0], type=_Profile).SPDisplaysDataType
+
+
+def _vendor_of(display: _Display, catalog: Catalog) -> Vendor | None:
+    description = f"{display.spdisplays_vendor} {display.sppci_model}".lower()
+    for vendor in catalog.db.vendor:
+        if vendor.name in description or f"0x{vendor.pci}" in description:
+            return vendor
+    return None
+
+
+def _as_gpu(display: _Display, vendor: Vendor, catalog: Catalog) -> Gpu:
+    gpu = Gpu(vendor.title, vendor.name)
+    device = re.fullmatch(r"0x([0-9a-f]{4})", display.device.lower())
+    if device:
+        gpu = pci.identify(f"{vendor.pci}:{device[1]}", catalog)
+    return replace(
+        gpu,
+        name=display.sppci_model or f"{vendor.title} GPU",
+        integrated=display.sppci_bus == "spdisplays_builtin",
+        memory_mib=_memory_mib(display.spdisplays_vram),
+    )
+
+
+def _memory_mib(size: str) -> int | None:
+    """Parse a size such as `8 GB` or `1536 MB`."""
+    match = re.fullmatch(r"(\d+) ([GM])B", size)
+    if match is None:
+        return None
+    if match[2] == "G":
+        return int(match[1]) * 1024
+    return int(match[1])

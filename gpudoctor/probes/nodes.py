@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from gpudoctor.machine import DeviceNode, Gpu
+from gpudoctor.model.machine import DeviceNode, Gpu
 
 KFD = "/dev/kfd"
 NVIDIA_CONTROL = "/dev/nvidiactl"
@@ -14,12 +14,18 @@ TEGRA_MEMORY = "/dev/nvmap"
 
 
 def probe(root: Path, gpus: Iterable[Gpu]) -> tuple[DeviceNode, ...]:
-    paths: list[str | None] = []
+    """Describe each device file that these GPUs need."""
+    paths = []
     for gpu in gpus:
-        paths += [{"amdgpu": KFD, "nvidia": NVIDIA_CONTROL}.get(gpu.driver or ""), gpu.render_node]
-        if gpu.vendor == "nvidia" and gpu.integrated and os.path.lexists(root / TEGRA_MEMORY[1:]):
+        if gpu.driver == "amdgpu":
+            paths.append(KFD)
+        elif gpu.driver == "nvidia":
+            paths.append(NVIDIA_CONTROL)
+        if gpu.render_node:
+            paths.append(gpu.render_node)
+        if gpu.vendor == "nvidia" and gpu.integrated and os.path.lexists(root / TEGRA_MEMORY.lstrip("/")):
             paths.append(TEGRA_MEMORY)
-    return tuple(_node(root, path) for path in dict.fromkeys(paths) if path)
+    return tuple(_node(root, path) for path in dict.fromkeys(paths))
 
 
 def _node(root: Path, path: str) -> DeviceNode:
@@ -31,11 +37,16 @@ def _node(root: Path, path: str) -> DeviceNode:
     file = root / path.lstrip("/")
     try:
         gid = file.stat().st_gid
-    except OSError as error:
-        return DeviceNode(path, "denied" if isinstance(error, PermissionError) else "missing")
-    group, joined = None, False
+    except PermissionError:
+        return DeviceNode(path, "denied")
+    except OSError:
+        return DeviceNode(path, "missing")
+    group = None
+    joined = False
     with contextlib.suppress(KeyError):  # in a container, the host's groups and users have no names
         entry = grp.getgrgid(gid)
         group = entry.gr_name
         joined = pwd.getpwuid(os.getuid()).pw_name in entry.gr_mem and gid not in os.getgroups()
-    return DeviceNode(path, "ok" if os.access(file, os.R_OK | os.W_OK) else "denied", group, gid, joined)
+    if os.access(file, os.R_OK | os.W_OK):
+        return DeviceNode(path, "ok", group, gid, joined)
+    return DeviceNode(path, "denied", group, gid, joined)

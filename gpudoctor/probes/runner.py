@@ -9,19 +9,23 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from gpudoctor import process
-from gpudoctor.machine import ProbeResult, ProbeStatus
+from gpudoctor.model.machine import ProbeResult, ProbeStatus
+from gpudoctor.system import process, spawn
+from gpudoctor.system.process import CHILD_DEADLINE_S
 
 T = TypeVar("T")
 D = TypeVar("D")
 
-CHILD_DEADLINE_S = 8.0
-"""A server's driver takes several seconds to wake its GPUs; the whole command must answer within ten."""
+BARE_PYTHON = (sys.executable, "-IS")
+"""Starts fastest, for a child that needs the standard library alone."""
+
 _MARGIN_S = 0.6
 _CHILDREN = Path(__file__).parent / "children"
 
 
 class ProbeError(Exception):
+    """A probe got no usable answer. `status` says why."""
+
     def __init__(self, status: ProbeStatus, detail: str) -> None:
         super().__init__(detail)
         self.status = status
@@ -48,34 +52,44 @@ class Probe(Generic[T]):
 
     @property
     def result(self) -> ProbeResult:
+        """Wait until the function ends or the deadline passes, and return which it was."""
         self._thread.join(max(0.0, self._deadline - time.monotonic()))
         return self._result
 
     def value(self) -> T:
+        """Wait for the function's value. Raises ProbeError if it failed or timed out."""
         if self.result.status != "ok":
             raise ProbeError(self.result.status, self.result.detail)
         return self._value[0]
 
     def value_or(self, default: D) -> T | D:
-        return self._value[0] if self.result.status == "ok" else default
+        """Wait for the function's value, and return `default` if it failed or timed out."""
+        if self.result.status != "ok":
+            return default
+        return self._value[0]
 
 
 def ask_child(
-    script: str, shape: type[T], python: Sequence[str] = (sys.executable,), arguments: Sequence[str] = ()
+    script: str,
+    shape: type[T],
+    python: Sequence[str] = (sys.executable,),
+    arguments: Sequence[str] = (),
+    deadline_s: float = CHILD_DEADLINE_S,
 ) -> T:
     """Run one of `children/` and check the shape of its answer."""
-    return ask([*python, str(_CHILDREN / script), *arguments], shape)
+    return ask([*python, str(_CHILDREN / script), *arguments], shape, deadline_s)
 
 
 def ask(command: Sequence[str], shape: type[T], deadline_s: float = CHILD_DEADLINE_S) -> T:
-    done = process.run(command, timeout=deadline_s, grace=0.2)
-    if done.messages:
+    """Run a command and return its last message as a `shape`. Raises ProbeError if there is no such answer."""
+    finished = process.run(command, timeout=deadline_s, grace=spawn.PROBE_GRACE_S)
+    if finished.messages:
         try:
-            return msgspec.convert(done.messages[-1], shape)
+            return msgspec.convert(finished.messages[-1], shape)
         except msgspec.ValidationError as error:
-            raise ProbeError("failed", f"its answer made no sense: {error}") from error
-    if done.timed_out:
+            raise ProbeError("failed", f"its answer could not be read: {error}") from error
+    if finished.timed_out:
         raise ProbeError("timed-out", f"no answer in {deadline_s:g} s")
-    if done.crashed:
-        raise ProbeError("crashed", done.ending)
-    raise ProbeError("failed", done.last_line or f"no answer ({done.ending})")
+    if finished.crashed:
+        raise ProbeError("crashed", finished.ending)
+    raise ProbeError("failed", finished.last_line or f"no answer ({finished.ending})")

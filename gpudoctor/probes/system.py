@@ -8,8 +8,9 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from gpudoctor.machine import System
-from gpudoctor.probes import files, kernel
+from gpudoctor.model.machine import System
+from gpudoctor.probes import kernel
+from gpudoctor.system import files
 
 VARIABLES = (
     "*_VISIBLE_DEVICES", "AMDGCN_USE_BUFFER_OPS", "AMD_VULKAN_ICD", "CUDA_DEVICE_ORDER", "CUDA_HOME",
@@ -35,64 +36,70 @@ _CONTAINER_MARKERS = {
 }
 
 
-def user_environment() -> dict[str, str]:
-    """The variables as the user set them, even if gpudoctor runs in an environment that has the hook."""
-    original = getattr(sys.modules.get("_gpudoctor"), "ORIGINAL", {})
-    return {name: value for name, value in {**os.environ, **original}.items() if value is not None}
-
-
 def relevant(environment: Mapping[str, str]) -> dict[str, str]:
-    return {name: files.readable(environment[name]) for name in sorted(environment) if _ALLOWED.match(name)}
+    """Return the variables that are on the allow-list, sorted by name."""
+    return {
+        name: files.replace_surrogates(environment[name])
+        for name in sorted(environment)
+        if _ALLOWED.match(name)
+    }
 
 
 def probe(root: Path) -> System:
-    release = {
-        key: value.strip("\"'") for key, value in files.read_pairs(root / "etc/os-release", "=").items()
-    }
-    running = files.read(root / "proc/sys/kernel/osrelease") or platform.release()
-    tegra = re.search(r"R(\d+).*?REVISION: ([\d.]+)", files.read(root / "etc/nv_tegra_release"))
-    secure_boot, glibc = files.read(root / _SECURE_BOOT), None
-    if sys.platform == "linux":
-        with contextlib.suppress(ValueError, OSError):
-            glibc = (os.confstr("CS_GNU_LIBC_VERSION") or "").partition(" ")[2] or None
+    """Describe a Linux system."""
+    os_release = files.read_pairs(root / "etc/os-release", "=")
+    os_release = {key: value.strip("\"'") for key, value in os_release.items()}
+    kernel_release = files.read(root / "proc/sys/kernel/osrelease") or platform.release()
+    is_wsl = "microsoft" in kernel_release.lower() or os.path.exists(root / _WSL_INTEROP)
+    glibc = _glibc_version()
     return System(
-        os="wsl" if "microsoft" in running.lower() or os.path.exists(root / _WSL_INTEROP) else "linux",
+        os="wsl" if is_wsl else "linux",
         cpu=platform.machine(),
-        title=release.get("PRETTY_NAME"),
-        families=tuple(f"{release.get('ID', '')} {release.get('ID_LIKE', '')}".split()),
-        kernel=running,
+        title=os_release.get("PRETTY_NAME"),
+        families=(*os_release.get("ID", "").split(), *os_release.get("ID_LIKE", "").split()),
+        kernel=kernel_release,
         glibc=glibc,
         musl=glibc is None and any(root.glob("lib/ld-musl-*")),
-        l4t=f"{tegra[1]}.{tegra[2]}" if tegra else None,
-        container=_container(root),
-        secure_boot=secure_boot.endswith("\x01") if secure_boot else None,
+        l4t=_tegra_release(root),
+        container=container(root),
+        secure_boot=_secure_boot(root),
         blacklisted=kernel.blacklisted(root),
+        release=os_release.get("VERSION_ID"),
     )
 
 
-def boot_id() -> str:
-    """The same until the machine starts again."""
-    if sys.platform == "win32":
-        from gpudoctor.win32.boot import boot_time
-
-        return boot_time()
-    if sys.platform == "darwin":
-        from gpudoctor.probes import macos
-
-        return macos.sysctl().get("kern.bootsessionuuid", "")
-    return files.read(Path("/proc/sys/kernel/random/boot_id"))
+def _glibc_version() -> str | None:
+    if sys.platform == "linux":
+        with contextlib.suppress(ValueError, OSError):
+            name_and_version = os.confstr("CS_GNU_LIBC_VERSION") or ""
+            return name_and_version.partition(" ")[2] or None
+    return None
 
 
-def wheel_cpu() -> str:
-    """This machine's `System.cpu`, whatever gpudoctor's own Python is built for."""
-    if sys.platform == "darwin":
-        from gpudoctor.probes import macos
-
-        return macos.cpu()
-    return "x86_64" if sys.platform == "win32" else platform.machine()
+def _tegra_release(root: Path) -> str | None:
+    match = re.search(r"R(\d+).*?REVISION: ([\d.]+)", files.read(root / "etc/nv_tegra_release"))
+    if match is None:
+        return None
+    return f"{match[1]}.{match[2]}"
 
 
-def _container(root: Path) -> str | None:
-    marked = (kind for marker, kind in _CONTAINER_MARKERS.items() if os.path.exists(root / marker))
+def _secure_boot(root: Path) -> bool | None:
+    """Read the EFI variable, which has four bytes of attributes and then one for its value."""
+    content = files.read_bytes(root / _SECURE_BOOT)
+    if len(content) < 5:
+        return None
+    return content[4] == 1
+
+
+def container(root: Path) -> str | None:
+    """Return the kind of container that this is, or None."""
+    for marker, kind in _CONTAINER_MARKERS.items():
+        if os.path.exists(root / marker):
+            return kind
+    # `docker build` makes no .dockerenv, but mounts /etc/resolv.conf from BuildKit's own directory.
+    if re.search(r"buildkit\S*/resolv\.conf /etc/resolv\.conf ", files.read(root / "proc/self/mountinfo")):
+        return "docker"
     declared = files.read(root / "run/systemd/container")
-    return next(marked, declared if declared not in ("", "wsl") else None)
+    if declared in ("", "wsl"):
+        return None
+    return declared

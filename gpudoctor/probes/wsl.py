@@ -3,18 +3,17 @@
 import os
 import re
 import shutil
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gpudoctor import process
 from gpudoctor.catalog import Catalog
-from gpudoctor.machine import Gpu, Wsl
-from gpudoctor.probes import adapters, files
-from gpudoctor.probes.adapters import Adapter, Adapters
-from gpudoctor.probes.runner import ProbeError, ask_child
-from gpudoctor.record import Record
-from gpudoctor.versions import numbers
+from gpudoctor.model.machine import Gpu, Wsl
+from gpudoctor.model.record import Record
+from gpudoctor.model.versions import numbers
+from gpudoctor.probes import adapters
+from gpudoctor.probes.adapters import DisplayAdapter, DisplayAdapters
+from gpudoctor.probes.runner import BARE_PYTHON, ProbeError, ask_child
+from gpudoctor.system import files, process
 
 LIBRARIES = "usr/lib/wsl/lib"
 _PROGRAMS = {
@@ -27,46 +26,74 @@ _CONTROLLERS = (
     "Get-CimInstance Win32_VideoController | "
     "Format-List Name,PNPDeviceID,DriverVersion,ConfigManagerErrorCode"
 )
-_REGISTRY_DEADLINE_S, _POWERSHELL_DEADLINE_S = 1.5, 5.0
-_DISTRIBUTIONS_LIBRARIES = ("usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "usr/lib64", "usr/lib")
+_REGISTRY_DEADLINE_S = 1.5
+_POWERSHELL_DEADLINE_S = 5.0
+_SYSTEM_LIBRARIES = (
+    "usr/lib/x86_64-linux-gnu",
+    "usr/lib/aarch64-linux-gnu",
+    "usr/lib64",
+    "usr/lib",
+    "usr/local/lib",
+)
 
 
-class Host(Record):
+class WslHost(Record):
+    """The GPUs and the build number of the Windows host."""
+
     gpus: tuple[Gpu, ...] = ()
     build: int | None = None
 
 
 def probe(root: Path) -> Wsl:
-    folders = [root / name for name in (*_DISTRIBUTIONS_LIBRARIES, "usr/local/lib")]
-    drivers = (file for folder in folders for file in folder.glob("libcuda.so.[0-9][0-9][0-9].*"))
-    folders += root.glob("opt/rocm*/lib")
+    """Describe WSL itself, and the GPU libraries that are installed inside it."""
+    directories = [root / name for name in _SYSTEM_LIBRARIES]
+    with_rocm = [*directories, *root.glob("opt/rocm*/lib")]
+    is_wsl_1 = files.read(root / "proc/sys/kernel/osrelease").endswith("-Microsoft")
     return Wsl(
-        version=1 if files.read(root / "proc/sys/kernel/osrelease").endswith("-Microsoft") else 2,
+        version=1 if is_wsl_1 else 2,
         host_cuda=os.path.exists(root / LIBRARIES / "libcuda.so.1"),
-        linux_driver=next((file.name.removeprefix("libcuda.so.") for file in drivers), None),
-        rocm_bridge=any(any(folder.glob("librocdxg.so*")) for folder in folders),
+        linux_driver=_linux_driver_version(directories),
+        rocm_bridge=any(list(directory.glob("librocdxg.so*")) for directory in with_rocm),
     )
 
 
-def ask_host(root: Path, catalog: Catalog) -> Host:
+def _linux_driver_version(directories: list[Path]) -> str | None:
+    for directory in directories:
+        for file in directory.glob("libcuda.so.[0-9][0-9][0-9].*"):
+            return file.name.removeprefix("libcuda.so.")
+    return None
+
+
+def ask_host(root: Path, catalog: Catalog) -> WslHost:
+    """Ask the Windows host for its GPUs. Its registry is read only if one of them is a Radeon."""
     if not os.path.exists(root / "dev/dxg"):
-        return Host()
-    gpus = [adapters.as_gpu(one, catalog) for one in _adapters(root) if catalog.computes(one.pci_id)]
-    if not any(gpu.vendor == "amd" for gpu in gpus):
-        return Host(tuple(gpus))
-    # The keys of cards that were removed stay, with the drivers of their day.
-    release = max(_registry(root, _DISPLAY_CLASS, "RadeonSoftwareVersion", "/s"), key=numbers, default=None)
-    build = next(
-        (int(value) for value in _registry(root, _RELEASE, "CurrentBuild") if value.isdecimal()), None
-    )
-    return Host(tuple(adapters.numbered(adapters.with_amd_release(gpu, release) for gpu in gpus)), build)
+        return WslHost()
+    gpus = [
+        adapters.as_gpu(adapter, catalog) for adapter in _adapters(root) if catalog.computes(adapter.pci_id)
+    ]
+    if not adapters.working_radeons(gpus):
+        return WslHost(tuple(gpus))
+    # The keys of cards that were removed stay, with their old drivers.
+    releases = _registry(root, _DISPLAY_CLASS, "RadeonSoftwareVersion", "/s")
+    newest = max(releases, key=numbers, default=None)
+    gpus = [adapters.with_amd_release(gpu, newest) for gpu in gpus]
+    return WslHost(tuple(adapters.index_only_radeon(gpus)), _windows_build(root))
 
 
-def _adapters(root: Path) -> Sequence[Adapter]:
-    library, failure = root / LIBRARIES / "libdxcore.so", None
+def _windows_build(root: Path) -> int | None:
+    for value in _registry(root, _RELEASE, "CurrentBuild"):
+        if value.isdecimal():
+            return int(value)
+    return None
+
+
+def _adapters(root: Path) -> Sequence[DisplayAdapter]:
+    """Ask DXCore for the host's adapters, and failing that PowerShell."""
+    library = root / LIBRARIES / "libdxcore.so"
+    failure = None
     if os.path.exists(library):
         try:
-            return ask_child("ask_directx.py", Adapters, (sys.executable, "-IS"), (str(library),)).adapters
+            return ask_child("ask_directx.py", DisplayAdapters, BARE_PYTHON, (str(library),)).adapters
         except ProbeError as error:
             failure = error
     command = ["powershell.exe", "-NoProfile", "-NonInteractive", "-Command", _CONTROLLERS]
@@ -76,8 +103,8 @@ def _adapters(root: Path) -> Sequence[Adapter]:
     return found
 
 
-def video_controllers(listing: str) -> Iterator[Adapter]:
-    """The working cards among Win32_VideoController's, as PowerShell or wmic lists them."""
+def video_controllers(listing: str) -> Iterator[DisplayAdapter]:
+    """Yield the working cards among Win32_VideoController's, as PowerShell or wmic lists them."""
     records: list[dict[str, str]] = [{}]
     for key, value in re.findall(r"^(\w+) *[:=](.*)", listing, re.MULTILINE):
         if key in records[-1]:  # blank lines are no guide: wmic's line ends look like them
@@ -85,9 +112,10 @@ def video_controllers(listing: str) -> Iterator[Adapter]:
         records[-1][key] = value.strip()
     for record in records:
         pci_id = adapters.pci_id_in(record.get("PNPDeviceID", ""))
-        name, state = record.get("Name", ""), record.get("ConfigManagerErrorCode", "0")
-        if pci_id and state in ("0", "CM_PROB_NONE") and "Microsoft" not in name:
-            yield Adapter(name, pci_id, version=record.get("DriverVersion") or None)
+        name = record.get("Name", "")
+        is_working = record.get("ConfigManagerErrorCode", "0") in ("0", "CM_PROB_NONE")
+        if pci_id and is_working and "Microsoft" not in name:
+            yield DisplayAdapter(name, pci_id, version=record.get("DriverVersion") or None)
 
 
 def _registry(root: Path, key: str, name: str, *options: str) -> list[str]:
@@ -96,11 +124,13 @@ def _registry(root: Path, key: str, name: str, *options: str) -> list[str]:
 
 
 def _on_windows(root: Path, command: Sequence[str], deadline_s: float) -> str:
-    """A Windows program's output. Empty in a container, or where interoperation is switched off."""
+    """Return a Windows program's output; "" in a container, or where interoperation is switched off."""
     name, *arguments = command
-    usual = root / _PROGRAMS[name] / name
-    program = usual if os.path.exists(usual) else shutil.which(name)
+    usual_path = root / _PROGRAMS[name] / name
+    program = usual_path if os.path.exists(usual_path) else shutil.which(name)
+    if program is None:
+        return ""
     try:
-        return process.run([program, *arguments], timeout=deadline_s, grace=0.2).output if program else ""
+        return process.run([program, *arguments], timeout=deadline_s, grace=0.2).output
     except OSError:
         return ""

@@ -4,39 +4,54 @@ import base64
 import json
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 import msgspec
 from msgspec.structs import replace
 
 from gpudoctor.catalog import Catalog
 from gpudoctor.diagnose import diagnose
-from gpudoctor.machine import Machine
+from gpudoctor.model.finding import Finding
+from gpudoctor.model.machine import Machine
 from gpudoctor.report.model import FORMAT, Embedded, Report
 
 _LONGEST_VARIABLE = 2000
+_PACKED_NOTE = "Compressed to fit; `gpudoctor report --json` shows it in full."
+_SHORTENED_NOTE = f"{_PACKED_NOTE} Long variables are cut, and only the machine is included."
+_OMITTED_NOTE = "Too large to include. Attach the output of `gpudoctor report --json` as a file."
 
 
-def forms(report: Report, catalog: Catalog) -> Iterator[tuple[str, str]]:
-    """Each with a note for its reader. All are ASCII, which survives any console; the last always fits."""
-    whole = Embedded(
-        FORMAT,
-        report.machine,
-        report.gpudoctor,
-        report.details,
-        report.imports and tuple(replace(tried, log="") for tried in report.imports),
-        report.bench and replace(report.bench, summary=(), workloads=()),
-        report.host,
-    )
-    yield _json(whole), ""
-    packed = "Compressed to fit; `gpudoctor report --json` shows it in full."
-    yield _packed(whole), packed
-    shorter = _with_shorter_paths(report.machine)
-    if [f.code for f in diagnose(shorter, catalog)] == [f.code for f in report.findings]:
-        note = f"{packed} Long variables are cut, and only the machine is included."
-        yield _packed(Embedded(FORMAT, shorter, report.gpudoctor)), note
-    note = "Too large to include. Attach the output of `gpudoctor report --json` as a file."
-    yield _json({"gpudoctor_report": FORMAT, "omitted": True}), note
+def embed(report: Report, catalog: Catalog, max_length: int) -> tuple[str, str]:
+    """Return the fullest form that fits, and a note for its reader. It is ASCII, which survives any console."""
+    content = _embedded_part(report)
+    plain = _json(content)
+    if len(plain) <= max_length:
+        return plain, ""
+
+    packed = _packed(content)
+    if len(packed) <= max_length:
+        return packed, _PACKED_NOTE
+
+    shortened = _with_shorter_variables(report.machine)
+    packed = _packed(Embedded(FORMAT, shortened, report.gpudoctor))
+    if len(packed) <= max_length and _codes(diagnose(shortened, catalog)) == _codes(report.findings):
+        return packed, _SHORTENED_NOTE
+    return _json({"gpudoctor_report": FORMAT, "omitted": True}), _OMITTED_NOTE
+
+
+def _embedded_part(report: Report) -> Embedded:
+    """Leave out the logs and the bench's details, which no program reads back."""
+    imports = report.imports
+    if imports:
+        imports = tuple(replace(result, log="") for result in imports)
+    bench = report.bench
+    if bench:
+        bench = replace(bench, summary=(), workloads=())
+    return Embedded(FORMAT, report.machine, report.gpudoctor, report.details, imports, bench, report.host)
+
+
+def _codes(findings: Iterable[Finding]) -> list[str]:
+    return [finding.code for finding in findings]
 
 
 def _json(content: object) -> str:
@@ -50,13 +65,16 @@ def _packed(content: Embedded) -> str:
     return _json({"gpudoctor_report": FORMAT, "packed": packed})
 
 
-def _with_shorter_paths(machine: Machine) -> Machine:
-    """Spack and Nix make paths of hundreds of folders. Those that hold a library of note stay."""
-    folders = {library.folder for library in machine.libraries}
-
-    def shorter(value: str) -> str:
-        start, rest = value[:_LONGEST_VARIABLE], value[_LONGEST_VARIABLE:]
-        noted = [part for part in value.split(":") if part in folders or "zluda" in part.lower()]
-        return ":".join([f"{start}...", *noted]) if rest else value
-
-    return replace(machine, variables={name: shorter(value) for name, value in machine.variables.items()})
+def _with_shorter_variables(machine: Machine) -> Machine:
+    """Cut the paths of hundreds of directories that Spack and Nix make. Those with a relevant library stay."""
+    library_directories = {library.folder for library in machine.libraries}
+    variables = dict(machine.variables)
+    for name, value in machine.variables.items():
+        if len(value) <= _LONGEST_VARIABLE:
+            continue
+        kept = [f"{value[:_LONGEST_VARIABLE]}..."]
+        for directory in value.split(":"):
+            if directory in library_directories or "zluda" in directory.lower():
+                kept.append(directory)
+        variables[name] = ":".join(kept)
+    return replace(machine, variables=variables)

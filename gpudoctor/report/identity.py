@@ -2,23 +2,23 @@
 
 import contextlib
 import os
-import re
 import socket
 import sys
 from pathlib import Path
 
-from gpudoctor.record import Record
+from gpudoctor.model.record import Record
+from gpudoctor.text import environment_secrets
 
 _USER_VARIABLES = ("LOGNAME", "USER", "USERNAME", "SUDO_USER")
 _HOST_VARIABLES = (
     "HOSTNAME", "COMPUTERNAME", "USERDOMAIN", "USERDNSDOMAIN",
     "SLURMD_NODENAME", "SLURM_CLUSTER_NAME", "SLURM_SUBMIT_HOST", "MASTER_ADDR",
 )  # fmt: skip
-_SECRET_VARIABLE = re.compile(r"(?i)TOKEN(?!IZ)|SECRET|PASSW|PASSPHRASE|CREDENTIAL|_KEY$|_PASS$|APIKEY")
-_SHORTEST_SECRET = 8
 
 
 class Identity(Record):
+    """The names of a user and a computer, and the user's secrets."""
+
     user: str = ""
     host: str = ""
     home: str = ""
@@ -28,26 +28,40 @@ class Identity(Record):
     secrets: tuple[str, ...] = ()
     """The values of the variables that are named like passwords."""
     public: bool = False
-    """The user wants names and paths shown. Credentials are removed all the same."""
+    """The user wants names and paths shown. Credentials are still removed."""
 
     @classmethod
     def current(cls, public: bool = False) -> "Identity":
-        users, home = [], ""
-        if sys.platform != "win32":
-            import pwd
-
-            with contextlib.suppress(KeyError):  # a container's user may have no name
-                account = pwd.getpwuid(os.getuid())
-                full = account.pw_gecos.partition(",")[0]
-                users += [account.pw_name, full, *(part for part in full.split() if len(part) > 3)]
-        users += filter(None, map(os.environ.get, _USER_VARIABLES))
+        """Return the identity of the user who runs this process."""
+        users = _account_names() + _values_of(_USER_VARIABLES)
+        user, *other_users = users or [""]
+        home = ""
         with contextlib.suppress(RuntimeError):
             home = str(Path.home())
-        secrets = (
-            value
-            for name, value in os.environ.items()
-            if _SECRET_VARIABLE.search(name) and len(value.strip()) >= _SHORTEST_SECRET
+        return cls(
+            user=user,
+            host=socket.gethostname(),
+            home=home,
+            other_users=tuple(other_users),
+            other_hosts=tuple(_values_of(_HOST_VARIABLES)),
+            secrets=environment_secrets(os.environ),
+            public=public,
         )
-        hosts = tuple(filter(None, map(os.environ.get, _HOST_VARIABLES)))
-        user, *others = users or [""]
-        return cls(user, socket.gethostname(), home, tuple(others), hosts, tuple(secrets), public)
+
+
+def _account_names() -> list[str]:
+    """Return the login name, the full name and its longer parts."""
+    names = []
+    if sys.platform != "win32":
+        import pwd
+
+        with contextlib.suppress(KeyError):  # a container's user may have no name
+            account = pwd.getpwuid(os.getuid())
+            full_name = account.pw_gecos.partition(",")[0]
+            names += [account.pw_name, full_name]
+            names += [part for part in full_name.split() if len(part) > 3]
+    return names
+
+
+def _values_of(variables: tuple[str, ...]) -> list[str]:
+    return [os.environ[name] for name in variables if os.environ.get(name)]

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from gpudoctor.diagnose.finding import Finding
-from gpudoctor.machine import Machine
-from gpudoctor.record import Record
+from gpudoctor.model.capability import Capability
+from gpudoctor.model.finding import Finding
+from gpudoctor.model.machine import Machine
+from gpudoctor.model.record import Record
 
 FORMAT = 1
 
@@ -13,6 +14,8 @@ Details = dict[str, dict[str, str]]
 
 
 class ReportedAttempt(Record):
+    """One entry of the install history."""
+
     date: str
     name: str
     backend: str
@@ -21,8 +24,8 @@ class ReportedAttempt(Record):
     log: str
 
 
-class Import(Record):
-    """A framework's own account of itself, as far as it got."""
+class ReportedImport(Record):
+    """What a framework said about itself when it was imported, as far as it got."""
 
     framework: str
     outcome: str
@@ -32,7 +35,9 @@ class Import(Record):
     log: str = ""
 
 
-class Bench(Record):
+class ReportedBench(Record):
+    """The part of a saved bench that a report shows."""
+
     date: str
     backend: str
     device: str
@@ -42,6 +47,8 @@ class Bench(Record):
 
 
 class Report(Record):
+    """Everything that `gpudoctor report` prints, already redacted."""
+
     gpudoctor: str
     machine: Machine
     findings: tuple[Finding, ...]
@@ -49,12 +56,14 @@ class Report(Record):
     """By framework."""
     attempts: tuple[ReportedAttempt, ...]
     details: Details = {}
-    imports: tuple[Import, ...] | None = None
+    imports: tuple[ReportedImport, ...] | None = None
     """None if they were not tried."""
-    bench: Bench | None = None
+    bench: ReportedBench | None = None
     host: str | None = None
     """Only on request."""
     redacted: bool = True
+    capabilities: dict[str, Capability] = {}
+    """torch's optional features, as its last install found them."""
 
 
 class Embedded(Record):
@@ -65,6 +74,6 @@ class Embedded(Record):
     machine: Machine
     gpudoctor: str | None = None
     details: Details = {}
-    imports: tuple[Import, ...] | None = None
-    bench: Bench | None = None
+    imports: tuple[ReportedImport, ...] | None = None
+    bench: ReportedBench | None = None
     host: str | None = None

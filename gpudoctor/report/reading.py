@@ -9,32 +9,36 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from gpudoctor.errors import UsageError
-from gpudoctor.machine import Machine
+from gpudoctor.model.errors import UsageError
+from gpudoctor.model.machine import Gpu, Machine
 from gpudoctor.probes.system import relevant
 from gpudoctor.report.model import FORMAT, Embedded
-from gpudoctor.report.pasted import MARKER, Unreadable, documents
+from gpudoctor.report.pasted import MARKER, Document, InvalidJson, find_documents
 from gpudoctor.text import decode
 
 LARGEST_BYTES = 4 << 20
 
 _HINT = "Use the whole output of `gpudoctor report`."
-_MOST_ITEMS, _MOST_KEYS, _LONGEST_TEXT, _LARGEST_NUMBER = 2048, 20_000, 1 << 18, 1 << 48
+_MAX_ITEMS = 2048
+_MAX_KEYS = 20_000
+_LONGEST_TEXT = 1 << 18
+_LARGEST_NUMBER = 1 << 48
 _NOT_TEXT = re.compile("[\ud800-\udfff]|(?<![0-9])[0-9]{1000}")
 """Half a character, which cannot be printed, or a number that Python refuses to read."""
 
 
 def machine_from(content: bytes, origin: str) -> Machine:
-    """The Machine in a report, Markdown or JSON, with any text around it. Copies of one report count once."""
+    """Return the Machine in a report, Markdown or JSON, with any text around it. Copies count once."""
     if len(content) > LARGEST_BYTES:
-        raise UsageError(f"{origin} is larger than {LARGEST_BYTES >> 20} MiB, which no report is.", _HINT)
+        raise UsageError(f"{origin} is larger than {LARGEST_BYTES >> 20} MiB, so it is not a report.", _HINT)
     text = decode(content)
-    machine, problem = None, None
-    for document in documents(text):
+    machine = None
+    first_error = None
+    for document in find_documents(text):
         try:
-            found = read(document, origin).machine
+            found = read_document(document, origin).machine
         except UsageError as error:  # a reply may quote a part of the report
-            problem = problem or error
+            first_error = first_error or error
             continue
         if machine not in (None, found):
             raise UsageError(
@@ -43,11 +47,12 @@ def machine_from(content: bytes, origin: str) -> Machine:
             )
         machine = found
     if machine is None:
-        raise problem or nothing_in(text, origin)
+        raise first_error or no_report_error(text, origin)
     return machine
 
 
-def nothing_in(text: str, origin: str) -> UsageError:
+def no_report_error(text: str, origin: str) -> UsageError:
+    """Return the error for a text in which no report was found."""
     if MARKER in text or re.search(r"gpudoctor \S+ report", text):
         return UsageError(
             f"The report in {origin} is damaged: its last part, the machine, is missing.", _HINT
@@ -57,30 +62,43 @@ def nothing_in(text: str, origin: str) -> UsageError:
     return UsageError(f"{origin} holds no gpudoctor report.", _HINT)
 
 
-def read(document: dict[str, Any] | Unreadable, origin: str) -> Embedded:
+def read_document(document: Document, origin: str) -> Embedded:
+    """Validate a document that was found in `origin`, and return its report. Raise UsageError if it is bad."""
     try:
-        if isinstance(document, Unreadable):
+        if isinstance(document, InvalidJson):
             raise ValueError(document)
-        version = document[MARKER]
-        if type(version) is not int or not 0 < version < _LARGEST_NUMBER:
-            raise ValueError("its format is not a known number")
-        if version > FORMAT:
-            raise UsageError(f"{origin} is from a newer gpudoctor (format {version}).", "Upgrade gpudoctor.")
-        if document.get("omitted"):
-            raise UsageError(
-                f"The machine of {origin} was too large for Markdown.", "Ask for `gpudoctor report --json`."
-            )
-        if "packed" in document:
-            document = _unpacked(document["packed"])
-        wanted = {key: document[key] for key in Embedded.__struct_fields__ if key in document}
-        _check_sizes(wanted, "the report")
-        report = msgspec.convert(wanted, Embedded)
-        _check_cards(report.machine)
+        _check_format(document, origin)
+        report = _convert(document)
     except (ValueError, RecursionError, zlib.error, msgspec.ValidationError) as error:
-        # A later release may know a system or a state that this one does not.
-        hint = f"{_HINT} If it is whole, upgrade gpudoctor." if "enum" in str(error) else _HINT
+        hint = _HINT
+        if "enum" in str(error):  # a later release may know a system or a state that this one does not
+            hint += " If it is complete, upgrade gpudoctor."
         raise UsageError(f"The report in {origin} is damaged: {str(error)[:200]}.", hint) from None
-    return replace(report, machine=replace(report.machine, variables=relevant(report.machine.variables)))
+    machine = replace(report.machine, variables=relevant(report.machine.variables))
+    return replace(report, machine=machine)
+
+
+def _check_format(document: dict[str, Any], origin: str) -> None:
+    version = document[MARKER]
+    if type(version) is not int or not 0 < version < _LARGEST_NUMBER:
+        raise ValueError("its format is not a known number")
+    if version > FORMAT:
+        raise UsageError(f"{origin} is from a newer gpudoctor (format {version}).", "Upgrade gpudoctor.")
+    if document.get("omitted"):
+        raise UsageError(
+            f"The machine of {origin} was too large for Markdown.", "Ask for `gpudoctor report --json`."
+        )
+
+
+def _convert(document: dict[str, Any]) -> Embedded:
+    if "packed" in document:
+        document = _unpacked(document["packed"])
+    wanted = {key: document[key] for key in Embedded.__struct_fields__ if key in document}
+    _check_sizes(wanted, "the report")
+    report = msgspec.convert(wanted, Embedded)
+    for gpu in report.machine.gpus:
+        _check_architecture(gpu)
+    return report
 
 
 def _unpacked(packed: object) -> dict[str, Any]:
@@ -92,25 +110,24 @@ def _unpacked(packed: object) -> dict[str, Any]:
 
 
 def _check_sizes(value: Any, where: str) -> None:
-    """Bounds that no machine comes near, and within which every command answers in good time."""
+    """Check bounds that no machine comes near, and within which every command answers in good time."""
     if isinstance(value, str):
-        sound = len(value) <= _LONGEST_TEXT and not _NOT_TEXT.search(value)
+        is_valid = len(value) <= _LONGEST_TEXT and not _NOT_TEXT.search(value)
     elif isinstance(value, dict):
-        sound = len(value) <= _MOST_KEYS
+        is_valid = len(value) <= _MAX_KEYS
         for key, item in value.items():
             _check_sizes(key, where)
             _check_sizes(item, key)
     elif isinstance(value, list):
-        sound = len(value) <= _MOST_ITEMS
+        is_valid = len(value) <= _MAX_ITEMS
         for item in value:
             _check_sizes(item, where)
     else:
-        sound = not isinstance(value, int) or abs(value) < _LARGEST_NUMBER
-    if not sound:
-        raise ValueError(f"`{ascii(where[:40])[1:-1]}` holds more than any machine's, or is not text")
+        is_valid = not isinstance(value, int) or abs(value) < _LARGEST_NUMBER
+    if not is_valid:
+        raise ValueError(f"`{ascii(where[:40])[1:-1]}` is too long, or is not text")
 
 
-def _check_cards(machine: Machine) -> None:
-    for gpu in machine.gpus:
-        if gpu.vendor == "nvidia" and gpu.arch is not None and not re.search("[0-9]", gpu.arch):
-            raise ValueError(f"no NVIDIA card has the architecture {gpu.arch[:40]!a}")
+def _check_architecture(gpu: Gpu) -> None:
+    if gpu.vendor == "nvidia" and gpu.arch is not None and not re.search("[0-9]", gpu.arch):
+        raise ValueError(f"no NVIDIA card has the architecture {gpu.arch[:40]!a}")

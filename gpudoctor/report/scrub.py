@@ -3,35 +3,13 @@
 import contextlib
 import ipaddress
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from urllib.parse import quote
 
-from gpudoctor.catalog import matches
+from gpudoctor.catalog.wildcards import matches_any
 from gpudoctor.report.identity import Identity
-from gpudoctor.text import plain, without_logins
+from gpudoctor.text import hide_secrets, strip_escapes
 
-_SECRET_WORD = (
-    r"(?:token(?!iz)|secret|passw(?:or)?d|passphrase|credential|(?:api|access|private|account)[_-]?key)"
-)
-_VALUE = r"""(?:"[^"\n]{0,999}"|'[^'\n]{0,999}'|\S+)"""
-_CREDENTIALS = (
-    (r"(?s)-----BEGIN [A-Z ]{0,30}PRIVATE KEY-----.*?(?:-----END [A-Z ]{0,50}-----|\Z)", "<secret>"),
-    (
-        r"(?<![A-Za-z0-9])(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|[sr]k_live_|pypi-Ag|xox[a-z]-|npm_|nvapi-"
-        r"|dckr_pat_|wandb_v1_|AKIA|ASIA|AIza)[\w-]{16,}|(?<![\w-])eyJ[\w-]{8,}\.[\w-]+\.[\w-]*",
-        "<token>",
-    ),
-    (
-        r"(?<![\w.%-])[\w.%-]{1,64}:[^\s@/]{1,200}@(?=[\w.-]+:\d{2,5}\b)",
-        "",
-    ),  # a proxy that is named without a scheme
-    (rf"([A-Z]_(?:PASS|PWD)=){_VALUE}", r"\1<secret>"),
-    (r"/t/[\w-]{16,}(?=/)", "/t/<token>"),  # conda's channels
-    (r"(?i)\b((?:authorization|cookie)['\"]?[ \t]{0,3}[=:][ \t]{0,3})[^\n]+", r"\1<secret>"),
-    (r"(?i)\b(bearer[ \t]+)[\w.~+/=-]{8,}", r"\1<token>"),
-    (rf"(?i)({_SECRET_WORD}\w{{0,20}}['\"]?[ \t]{{0,3}}[=:](?!:)[ \t]{{0,3}}){_VALUE}", r"\1<secret>"),
-    (rf"(?i)(--[a-z-]{{0,20}}{_SECRET_WORD}[ \t]+){_VALUE}", r"\1<secret>"),
-)
 _SEPARATOR = r"(?:/|\\{1,4}|%2F|%5C)"
 _IDENTIFIERS = (
     # At any depth (/var/home, /mnt/c/Users). A name has spaces only if the path goes on after it.
@@ -70,92 +48,119 @@ _BEFORE_A_VERSION = re.compile(
     r"(?i)(?:[=<>~!]=|\w-|version:? |(?:cudnn|cuda|cu\d\d|tensorrt|driver):?[ /])$"
 )
 
-_NOBODYS = re.compile(
+_GENERIC_NAME = re.compile(
     r"root|admin|user|host|localhost|localdomain|local|default|home|test|dev|app|build|runner|main|server|desktop"
     r"|ubuntu|debian|fedora|arch|archlinux|nixos|linux|windows|macos|microsoft|generic|docker|render|video"
     r"|nvidia|amd|amdgpu|intel|apple|gpu|cpu|xpu|cuda|cudnn|nccl|hip|rocr|rocm[\d.]*|cu1\d\d|gfx\w+|vulkan|mesa|zluda"
     r"|python\d?|torch|pytorch|conda|venv|env|lib|bin|opt|usr|site|packages|stubs|compat|all|none|void|true|false"
     r"|error|token|secret|address|uuid|email|serial|[\d.]*"
 )
-"""Names that identify nobody, and whose removal would cost a diagnosis its evidence. Their homes still go."""
-_DISTINCTIVE = 6
+"""Names that identify nobody, and whose removal would cost a diagnosis its evidence. Their homes are still removed."""
+_DISTINCTIVE_LENGTH = 6
 """A name of this length is removed even from the middle of a word."""
 
 
-class Scrubber:
-    def __init__(
-        self, identity: Identity, versions: Collection[str] = (), spared: Collection[str] = ()
-    ) -> None:
-        """`versions` are known not to be addresses, and the words in `spared` are not taken for names."""
-        self._identity, self._versions = identity, versions
-        # A variable that was filled from a file ends in a line break, which programs drop before they use it.
-        secrets = {form for secret in identity.secrets for form in _spellings(secret.strip())}
-        self._secrets = sorted(secrets, key=lambda secret: (-len(secret), secret))
-        hosts = (identity.host, *identity.other_hosts)
-        domains = (domain for host in hosts if "." in (domain := host.partition(".")[2]))
-        groups = {
-            "host": (*hosts, *(host.partition(".")[0] for host in hosts), *domains),
-            "user": (identity.user, *identity.other_users, *re.split(r"[\\@]", identity.user)),
-        }
-        named = {
-            spelling: kind
-            for kind, names in groups.items()
-            for name in names
-            if not (_NOBODYS.fullmatch(name.lower()) or name.lower() in spared)
-            for spelling in _spellings(name)
-        }
-        # Longest first, and in one pass, so that no name is looked for in another's placeholder.
-        ordered = sorted(named, key=len, reverse=True)
-        self._kinds = [named[name] for name in ordered]
-        self._names = re.compile(
-            "|".join(f"({_as_a_word(name)})" for name in ordered) or "(?!)", re.IGNORECASE
-        )
-        parts = re.split(r"[/\\]+", identity.home.rstrip("/\\"))
-        home = r"[/\\]+".join(map(re.escape, parts)).removeprefix(r"[/\\]+")
-        start = "" if parts[0] else "/"
-        self._home = re.compile(rf"(?<![\w.~-]){start}{home}(?![\w.-])" if home else "(?!)", re.IGNORECASE)
+_MATCHES_NOTHING = "(?!)"
 
-    def __call__(self, text: str, names: bool = True) -> str:
-        """Without `names`, the user's and the host's are left alone: a user called Ada may own an RTX 6000 Ada."""
-        text = plain(text)
-        for secret in self._secrets:
-            text = text.replace(secret, "<secret>")
-        text = _replaced(without_logins(text), _CREDENTIALS)
+
+class Scrubber:
+    """A function from text to the same text without credentials, names and addresses.
+
+    `versions` are known not to be addresses, and the words in `keep` are not taken for names.
+    """
+
+    def __init__(
+        self, identity: Identity, versions: Collection[str] = (), keep: Collection[str] = ()
+    ) -> None:
+        self._identity = identity
+        self._versions = versions
+        self._home = re.compile(_home_pattern(identity.home), re.IGNORECASE)
+        placeholders = _placeholders_by_name(identity, keep)
+        # Longest first, and in one pass, so that no name is looked for in another's placeholder.
+        groups = []
+        self._placeholders = []
+        for name in sorted(placeholders, key=len, reverse=True):
+            groups.append(f"({_name_pattern(name)})")
+            self._placeholders.append(placeholders[name])
+        self._names = re.compile("|".join(groups) or _MATCHES_NOTHING, re.IGNORECASE)
+
+    def __call__(self, text: str, hide_names: bool = True) -> str:
+        """Scrub a text. Turn `hide_names` off for a product's name: Ada may own an RTX 6000 Ada."""
+        text = hide_secrets(text, self._identity.secrets)
         if self._identity.public:
             return text
-        text = _NAMED_HOST.sub(lambda host: host[0] if matches(host[0], _PUBLIC_HOSTS) else "<host>", text)
-        text = _replaced(self._home.sub("~", text), _IDENTIFIERS)
-        text = _IPV4.sub(self._ipv4, _IPV6.sub(_address, text))
-        if names:
-            text = self._names.sub(lambda found: f"<{self._kinds[(found.lastindex or 1) - 1]}>", text)
+        text = _NAMED_HOST.sub(_hide_private_host, text)
+        text = self._home.sub("~", text)
+        for pattern, replacement in _IDENTIFIERS:
+            text = re.sub(pattern, replacement, text)
+        text = _IPV6.sub(_hide_address, text)
+        text = _IPV4.sub(self._hide_ipv4, text)
+        if hide_names:
+            text = self._names.sub(self._hide_name, text)
         return text
 
-    def _ipv4(self, found: re.Match[str]) -> str:
-        """NVIDIA's libraries have four-part versions, which only their context tells from addresses."""
+    def _hide_name(self, found: re.Match[str]) -> str:
+        group_number = found.lastindex or 1
+        return self._placeholders[group_number - 1]
+
+    def _hide_ipv4(self, found: re.Match[str]) -> str:
+        """Hide an address, but not one of NVIDIA's four-part versions, which only its context tells apart."""
         before = found.string[max(found.start() - 12, 0) : found.start()]
-        version = _BEFORE_A_VERSION.search(before) and not found[0].startswith(("192.168.", "172."))
-        return found[0] if version or found[0] in self._versions else _address(found)
+        is_private_range = found[0].startswith(("192.168.", "172."))
+        reads_as_version = _BEFORE_A_VERSION.search(before) and not is_private_range
+        if reads_as_version or found[0] in self._versions:
+            return found[0]
+        return _hide_address(found)
 
 
-def _spellings(text: str) -> set[str]:
-    return {plain(text), quote(plain(text), safe="")} - {""}
+def _placeholders_by_name(identity: Identity, keep: Collection[str]) -> dict[str, str]:
+    """Map each spelling of the user's and the computer's names to `<user>` or `<host>`."""
+    hosts = []
+    for host in (identity.host, *identity.other_hosts):
+        short_name, _, domain = host.partition(".")
+        hosts += [host, short_name]
+        if "." in domain:
+            hosts.append(domain)
+    users = [identity.user, *identity.other_users, *re.split(r"[\\@]", identity.user)]
+
+    placeholders = {}
+    for placeholder, names in (("<host>", hosts), ("<user>", users)):
+        for name in names:
+            plain = strip_escapes(name)
+            if _GENERIC_NAME.fullmatch(plain.lower()) or plain.lower() in keep:
+                continue
+            placeholders[plain] = placeholder
+            placeholders[quote(plain, safe="")] = placeholder
+    return placeholders
 
 
-def _as_a_word(name: str) -> str:
-    if len(name) >= _DISTINCTIVE:
+def _name_pattern(name: str) -> str:
+    if len(name) >= _DISTINCTIVE_LENGTH:
         return re.escape(name)
     # A digit may follow (`bob2`), but not after two letters, which are more likely a unit or a tag (`cu12`).
     edge = r"[^\W\d_]" if len(name) > 2 else r"[^\W_]"
     return rf"(?<!{edge}){re.escape(name)}(?!{edge})"
 
 
-def _replaced(text: str, rules: Iterable[tuple[str, str]]) -> str:
-    for pattern, replacement in rules:
-        text = re.sub(pattern, replacement, text)
-    return text
+def _home_pattern(home: str) -> str:
+    """Return a pattern for the home directory, written with either kind of slash."""
+    separators = r"[/\\]+"
+    parts = re.split(separators, home.rstrip("/\\"))
+    path = separators.join(map(re.escape, parts)).removeprefix(separators)
+    if not path:
+        return _MATCHES_NOTHING
+    if not parts[0]:
+        path = f"/{path}"
+    return rf"(?<![\w.~-]){path}(?![\w.-])"
 
 
-def _address(found: re.Match[str]) -> str:
+def _hide_private_host(found: re.Match[str]) -> str:
+    if matches_any(found[0], _PUBLIC_HOSTS):
+        return found[0]
+    return "<host>"
+
+
+def _hide_address(found: re.Match[str]) -> str:
     for candidate in (found[0], found[0].rstrip(":")):
         with contextlib.suppress(ValueError):
             address = ipaddress.ip_address(candidate)

@@ -1,19 +1,20 @@
 """What the user has said about installing a package for each import that the table does not know."""
 
-from gpudoctor.record import Record
-from gpudoctor.run.cache import Cache, digest, recall, remember
+from gpudoctor.model.record import Record
+from gpudoctor.run.cache import Cache, digest, load_cached, save_cached
 
 
-class _File(Record):
+class _AnswersFile(Record):
     answers: dict[str, bool]
 
 
 class Answers:
-    """They hold for one program: in another, the same name may mean another module."""
+    """The answers for one program. In another, the same name may mean another module."""
 
     def __init__(self, cache: Cache, program: str) -> None:
         self.path = cache.answers / f"{digest(program)}.json"
-        self.given = dict((recall(self.path, _File) or _File({})).answers)
+        stored = load_cached(self.path, _AnswersFile)
+        self.given = dict(stored.answers) if stored else {}
         self._saved = dict(self.given)
 
     @property
@@ -21,5 +22,6 @@ class Answers:
         return [module for module, yes in self.given.items() if yes]
 
     def save(self) -> None:
+        """Store the answers if there are new ones."""
         if self.given != self._saved:
-            remember(self.path, _File(self.given))
+            save_cached(self.path, _AnswersFile(self.given))

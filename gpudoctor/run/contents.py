@@ -5,16 +5,16 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from gpudoctor import process
-from gpudoctor.install.distributions import Distribution, applies, installed_in
-from gpudoctor.machine import Python
-from gpudoctor.probes import packages
-from gpudoctor.probes.runner import CHILD_DEADLINE_S
+from gpudoctor.environment import metadata
+from gpudoctor.environment.distributions import Distribution, applies, installed_in
+from gpudoctor.model.machine import Python
+from gpudoctor.model.versions import satisfies
 from gpudoctor.run.needs import Needs
-from gpudoctor.text import without_logins
-from gpudoctor.versions import satisfies
+from gpudoctor.system import process
+from gpudoctor.system.process import CHILD_DEADLINE_S
+from gpudoctor.text import hide_secrets
 
-# Only Python itself knows where an editable install leads. A bare folder of the same name has no origin.
+# Only Python itself knows where an editable install leads. A bare directory of the same name has no origin.
 _FIND = """
 import importlib.util, sys
 for name in sys.argv[1:]:
@@ -25,50 +25,57 @@ for name in sys.argv[1:]:
 
 
 def not_importable(python: Python, modules: Iterable[str]) -> list[str]:
-    """Those of some modules that are not there. A dotted one counts as missing: finding it would run code."""
+    """Return those of the modules that are not there. A dotted one counts as missing: finding it runs code."""
     wanted = list(modules)
     if not (wanted and python.prefix and python.executable):
         return wanted
-    command = [python.executable, "-B", "-c", _FIND, *(name for name in wanted if "." not in name)]
+    top_level = [name for name in wanted if "." not in name]
+    command = [python.executable, "-B", "-c", _FIND, *top_level]
     lines = process.run(command, timeout=CHILD_DEADLINE_S, cwd=Path(python.prefix)).output.splitlines()
     return [name for name in wanted if f"found {name}" not in lines]
 
 
-def lacking_imports(python: Python, needs: Needs) -> list[str]:
-    absent = (
-        module
-        for module, providers in needs.inferred.items()
-        if python.packages.keys().isdisjoint(map(packages.normal, providers))
-    )
-    return [needs.inferred[module][0] for module in not_importable(python, absent)]
+def missing_imports(python: Python, needs: Needs) -> list[str]:
+    """Return the imported modules that the environment lacks."""
+    without_package = []
+    for module, providers in needs.inferred.items():
+        if python.packages.keys().isdisjoint(map(metadata.canonical_name, providers)):
+            without_package.append(module)
+    return not_importable(python, without_package)
 
 
-def lacking_requirements(python: Python, lines: Iterable[str]) -> list[str]:
+def missing_requirements(python: Python, lines: Iterable[str]) -> list[str]:
+    """Return the lines of a requirements file that the environment is not known to satisfy, for showing."""
     installed = installed_in(python)
-
-    def met(line: str) -> bool:
+    missing = []
+    for line in lines:
+        text = line.partition(" --hash")[0]
         try:
-            requirement = Requirement(line.partition(" --hash")[0])
+            requirement = Requirement(text)
         except InvalidRequirement:
-            return False  # a path, of which nothing tells whether it is what was installed
-        return not requirement.url and _met(requirement, python, installed, frozenset())
+            requirement = None
+        # Nothing tells whether a path or a URL is what was installed.
+        if requirement is None or requirement.url or not _is_satisfied(requirement, python, installed):
+            missing.append(hide_secrets(text))
+    return missing
 
-    return [without_logins(line.partition(" --hash")[0]) for line in lines if not met(line)]
 
-
-def _met(
-    wanted: Requirement, python: Python, installed: dict[str, Distribution], above: frozenset[str]
+def _is_satisfied(
+    wanted: Requirement,
+    python: Python,
+    installed: dict[str, Distribution],
+    parents: frozenset[str] = frozenset(),
 ) -> bool:
-    name = packages.normal(wanted.name)
+    """Tell whether a requirement holds, with its extras. `parents` are the requirements that led to it."""
+    name = metadata.canonical_name(wanted.name)
     if name not in python.packages:
         return False
     if wanted.specifier and not satisfies(python.packages[name], wanted.specifier):
         return False
-    if name not in installed or str(wanted) in above:
+    if name not in installed or not wanted.extras or str(wanted) in parents:
         return True
-    return all(
-        _met(requirement, python, installed, above | {str(wanted)})
-        for extra in wanted.extras
-        for requirement in packages.requirements(installed[name].info)
-        if applies(requirement, python.version, extra)
-    )
+    for requirement in metadata.requirements(installed[name].info):
+        is_needed = any(applies(requirement, python.version, extra) for extra in wanted.extras)
+        if is_needed and not _is_satisfied(requirement, python, installed, parents | {str(wanted)}):
+            return False
+    return True

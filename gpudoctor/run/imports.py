@@ -3,15 +3,13 @@
 import ast
 import contextlib
 import enum
-import io
 import os
 import re
 import sys
-import tokenize
 import warnings
 from collections.abc import Iterable, Iterator
 
-from gpudoctor.record import Record
+from gpudoctor.model.record import Record
 
 _SYSTEMS = {"win32": "Windows", "darwin": "Darwin"}
 _CATCHING = re.compile(r"\b(ImportError|ModuleNotFoundError|Exception|BaseException)\b")
@@ -20,12 +18,17 @@ _GUARDS = re.compile(
     r"|\bis_(?!torch_)\w+_available\b"
 )
 """Conditions under which an import is for another system, for a type checker, or for what is there already."""
+_PLATFORM_TEST = re.compile(
+    r"(not )?(sys\.platform|os\.name|platform\.system\(\))( == | != |\.startswith\()'(\w+)'\)?"
+)
 _STATEMENT = re.compile(
     r"^(try:\s*\n)?([ \t]*)(from +[\w.]+ +import +(?:\([^()]*\)|.+)|import +.+)", re.MULTILINE
 )
 
 
 class Need(enum.IntEnum):
+    """How surely a program needs an import."""
+
     OPTIONAL = 0
     """The program goes on without it."""
     DEFERRED = 1
@@ -34,6 +37,8 @@ class Need(enum.IntEnum):
 
 
 class Import(Record):
+    """One imported name."""
+
     name: str
     """Dotted, and with the imported attribute, which may be a submodule: `torch.utils.tensorboard`."""
     need: Need
@@ -41,98 +46,128 @@ class Import(Record):
     """The leading dots of a relative import."""
 
 
-class Source(Record):
+class SourceImports(Record):
+    """What one file imports."""
+
     imports: tuple[Import, ...]
     path_hints: tuple[str, ...] = ()
-    """Folders that it may add to `sys.path`, relative to its own."""
+    """Directories that it may add to `sys.path`, relative to its own."""
 
 
-def source_text(content: bytes) -> str:
-    """Decoded as Python would, by byte-order mark or coding line, with any line ending."""
-    content = re.sub(rb"\r+\n?", b"\n", content)
-    try:
-        return content.decode(tokenize.detect_encoding(io.BytesIO(content).readline)[0], errors="replace")
-    except (SyntaxError, LookupError, UnicodeError):  # Python will say so itself, with the line
-        return content.decode("utf-8-sig", errors="replace")
-
-
-def read_source(text: str) -> Source:
+def read_source(text: str) -> SourceImports:
+    """Return a file's imports, each with how surely it is reached."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             tree = ast.parse(text)
-        hints = _path_hints(tree) if "sys.path" in text else ()
-        return Source(tuple(_imports(tree.body, Need.CERTAIN)), tuple(hints))
+        hints = tuple(_path_hints(tree)) if "sys.path" in text else ()
+        return SourceImports(tuple(_imports(tree.body, Need.CERTAIN)), hints)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return Source(tuple(_line_by_line(text)))
+        return SourceImports(tuple(_imports_line_by_line(text)))
 
 
 def _imports(nodes: Iterable[ast.AST], need: Need) -> Iterator[Import]:
-    deferred = min(need, Need.DEFERRED)
     for node in nodes:
         if isinstance(node, ast.Import):
-            yield from (Import(alias.name, need) for alias in node.names)
+            for alias in node.names:
+                yield Import(alias.name, need)
         elif isinstance(node, ast.ImportFrom):
             for alias in node.names:
-                parts = (part for part in (node.module, alias.name) if part and part != "*")
+                parts = [part for part in (node.module, alias.name) if part and part != "*"]
                 yield Import(".".join(parts), need, node.level)
         elif isinstance(node, ast.Try):
-            tried = Need.OPTIONAL if any(map(_forgives, node.handlers)) else need
-            yield from _imports([*node.body, *node.orelse], tried)
-            yield from _imports(node.handlers, deferred)
-            yield from _imports(node.finalbody, need)
-        elif isinstance(node, ast.If) and (holds := _holds_here(ast.unparse(node.test))) is not None:
-            yield from _imports(node.body if holds else node.orelse, need)
+            yield from _imports_in_try(node, need)
         elif isinstance(node, ast.If):
-            test = ast.unparse(node.test)
-            usual = need if test == "__name__ == '__main__'" else deferred
-            yield from _imports(node.body, Need.OPTIONAL if _GUARDS.search(test) else usual)
-            yield from _imports(node.orelse, deferred)
+            yield from _imports_in_if(node, need)
         elif isinstance(node, ast.With):
-            heads = " ".join(map(ast.unparse, node.items))
-            forgiven = "suppress(" in heads and _CATCHING.search(heads)
-            yield from _imports(node.body, Need.OPTIONAL if forgiven else need)
+            yield from _imports_in_with(node, need)
         elif not isinstance(node, ast.expr):
-            yield from _imports(ast.iter_child_nodes(node), deferred)
+            yield from _imports(ast.iter_child_nodes(node), min(need, Need.DEFERRED))
 
 
-def _holds_here(test: str) -> bool | None:
-    """The outcome of a simple test of the platform; None for any other condition."""
-    found = re.fullmatch(
-        r"(not )?(sys\.platform|os\.name|platform\.system\(\))( == | != |\.startswith\()'(\w+)'\)?", test
-    )
-    if found is None:
+def _imports_in_try(node: ast.Try, need: Need) -> Iterator[Import]:
+    is_optional = any(map(_survives_import_error, node.handlers))
+    yield from _imports([*node.body, *node.orelse], Need.OPTIONAL if is_optional else need)
+    yield from _imports(node.handlers, min(need, Need.DEFERRED))
+    yield from _imports(node.finalbody, need)
+
+
+def _imports_in_if(node: ast.If, need: Need) -> Iterator[Import]:
+    test = ast.unparse(node.test)
+    holds = _platform_test_holds(test)
+    if holds is not None:
+        yield from _imports(node.body if holds else node.orelse, need)
+        return
+    deferred = min(need, Need.DEFERRED)
+    if _GUARDS.search(test):
+        body_need = Need.OPTIONAL
+    elif test == "__name__ == '__main__'":
+        body_need = need
+    else:
+        body_need = deferred
+    yield from _imports(node.body, body_need)
+    yield from _imports(node.orelse, deferred)
+
+
+def _imports_in_with(node: ast.With, need: Need) -> Iterator[Import]:
+    managers = " ".join(map(ast.unparse, node.items))
+    is_optional = "suppress(" in managers and _CATCHING.search(managers)
+    yield from _imports(node.body, Need.OPTIONAL if is_optional else need)
+
+
+def _platform_test_holds(test: str) -> bool | None:
+    """Return the outcome here of a simple test of the platform, and None for any other condition."""
+    match = _PLATFORM_TEST.fullmatch(test)
+    if match is None:
         return None
-    value = {"sys.platform": sys.platform, "os.name": os.name}.get(
-        found[2], _SYSTEMS.get(sys.platform, "Linux")
-    )
-    holds = (
-        value.startswith(found[4]) if "startswith" in found[3] else (value == found[4]) == ("==" in found[3])
-    )
-    return holds != bool(found[1])
+    negation, subject, operator, expected = match.groups()
+    values = {
+        "sys.platform": sys.platform,
+        "os.name": os.name,
+        "platform.system()": _SYSTEMS.get(sys.platform, "Linux"),
+    }
+    if operator == " == ":
+        holds = values[subject] == expected
+    elif operator == " != ":
+        holds = values[subject] != expected
+    else:
+        holds = values[subject].startswith(expected)
+    return not holds if negation else holds
 
 
-def _forgives(handler: ast.ExceptHandler) -> bool:
-    """A handler that only says what to install and gives up does not make the import optional."""
+def _survives_import_error(handler: ast.ExceptHandler) -> bool:
+    """Tell whether a handler goes on without the import. One that says what to install and exits does not."""
     last = handler.body[-1]
     gives_up = isinstance(last, ast.Raise) or re.match(r"(sys\.|os\._)?(exit|quit)\(", ast.unparse(last))
-    return not gives_up and (handler.type is None or bool(_CATCHING.search(ast.unparse(handler.type))))
+    catches_it = handler.type is None or bool(_CATCHING.search(ast.unparse(handler.type)))
+    return catches_it and not gives_up
 
 
 def _path_hints(tree: ast.AST) -> Iterator[str]:
-    """The folder itself cannot be known without running the program, so the usual ones are tried."""
+    """Yield the usual directories behind a change to `sys.path`. Only running it would give the true one."""
     for call in ast.walk(tree):
-        method = call.func if isinstance(call, ast.Call) else None
-        if isinstance(method, ast.Attribute) and ast.unparse(method.value) == "sys.path":
-            constants = (node.value for node in ast.walk(call) if isinstance(node, ast.Constant))
-            names = [".", *(value for value in constants if isinstance(value, str))]
-            yield from (*names, *(f"../{name}" for name in names))
+        if not (isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute)):
+            continue
+        if ast.unparse(call.func.value) != "sys.path":
+            continue
+        names = ["."]
+        for node in ast.walk(call):
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                names.append(node.value)
+        yield from names
+        for name in names:
+            yield f"../{name}"
 
 
-def _line_by_line(text: str) -> Iterator[Import]:
-    """For a file written for a newer Python than gpudoctor's own."""
-    code = re.sub(r"(?s)('''|\"\"\").*?\1", "", text).replace("\\\n", " ")
-    for tried, indent, statement in _STATEMENT.findall(code):
-        need = Need.OPTIONAL if tried else Need.DEFERRED if indent else Need.CERTAIN
+def _imports_line_by_line(text: str) -> Iterator[Import]:
+    """Yield the imports of a file that is written for a newer Python than gpudoctor's own."""
+    without_docstrings = re.sub(r"(?s)('''|\"\"\").*?\1", "", text)
+    for after_try, indent, statement in _STATEMENT.findall(without_docstrings.replace("\\\n", " ")):
+        if after_try:
+            need = Need.OPTIONAL
+        elif indent:
+            need = Need.DEFERRED
+        else:
+            need = Need.CERTAIN
         with contextlib.suppress(SyntaxError, ValueError):
             yield from _imports(ast.parse(statement).body, need)

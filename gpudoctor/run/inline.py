@@ -6,27 +6,32 @@ from pathlib import Path
 import msgspec
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from gpudoctor.errors import UsageError
-from gpudoctor.record import Record
+from gpudoctor.model.errors import UsageError
+from gpudoctor.model.record import Record
 
+_TRAILING_SPACE_IN_COMMENT = re.compile(r"^(#.*\S|#)[ \t]+$", re.MULTILINE)
 _OPENING = re.compile(r"^# /// script$", re.MULTILINE)
 _BLOCK = re.compile(r"^# /// script\n((?:#(?: .*)?\n)*)# ///$", re.MULTILINE)
 
 
-class Inline(Record):
+class InlineMetadata(Record):
+    """What a script's `# /// script` block declares."""
+
     dependencies: tuple[str, ...] = ()
     requires_python: str = msgspec.field(default="", name="requires-python")
 
 
-def read_inline(text: str, path: Path) -> Inline:
-    text = re.sub(r"(?m)^(#.*\S|#)[ \t]+$", r"\1", text)
-    if not (opening := _OPENING.search(text)):
-        return Inline()
+def read_inline_metadata(text: str, path: Path) -> InlineMetadata:
+    """Return what a script's text declares. `path` is for the error message."""
+    text = _TRAILING_SPACE_IN_COMMENT.sub(r"\1", text)
+    opening = _OPENING.search(text)
+    if not opening:
+        return InlineMetadata()
     line = text.count("\n", 0, opening.start()) + 1
 
     def malformed(problem: str) -> UsageError:
         return UsageError(
-            f"{path}, line {line}: the `# /// script` block {problem}.", "Mend that block, or remove it."
+            f"{path}, line {line}: the `# /// script` block {problem}.", "Fix that block, or remove it."
         )
 
     blocks = _BLOCK.findall(text)
@@ -34,13 +39,14 @@ def read_inline(text: str, path: Path) -> Inline:
         raise malformed("is not closed by `# ///`, or has a line that does not start with `# `")
     if len(blocks) > 1:
         raise malformed("is not the only one")
+    toml = re.sub(r"(?m)^# ?", "", blocks[0])
     try:
-        inline = msgspec.toml.decode(re.sub(r"(?m)^# ?", "", blocks[0]), type=Inline)
-        SpecifierSet(inline.requires_python)
+        metadata = msgspec.toml.decode(toml, type=InlineMetadata)
+        SpecifierSet(metadata.requires_python)
     except msgspec.DecodeError as error:
         raise malformed(f"cannot be read: {error}") from None
     except InvalidSpecifier:
         raise malformed(
-            f'has requires-python = "{inline.requires_python}", not a bound like ">=3.10"'
+            f'has requires-python = "{metadata.requires_python}", not a bound like ">=3.10"'
         ) from None
-    return inline
+    return metadata

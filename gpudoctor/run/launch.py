@@ -4,10 +4,10 @@ import os
 import sys
 from collections.abc import Sequence
 
-from gpudoctor import exits
-from gpudoctor.errors import GpuDoctorError
-from gpudoctor.probes.system import user_environment
-from gpudoctor.record import Record
+from gpudoctor.model.errors import GpuDoctorError
+from gpudoctor.model.record import Record
+from gpudoctor.system import exit_codes
+from gpudoctor.system.host import user_environment
 
 if sys.platform == "win32":
     from gpudoctor.run.windows import foreground
@@ -15,7 +15,9 @@ else:
     from gpudoctor.run.posix import foreground
 
 
-class Ending(Record):
+class ScriptExit(Record):
+    """How a script ended."""
+
     code: int
     """The exit status, negative for a signal."""
     tail: bytes
@@ -23,31 +25,33 @@ class Ending(Record):
 
     @property
     def status(self) -> int:
-        """As a shell gives it."""
+        """The exit status as a shell gives it."""
         return self.code if self.code >= 0 else 128 - self.code
 
     @property
     def signal_name(self) -> str | None:
-        """On Windows, the name of its NTSTATUS."""
-        return exits.name_of(self.code)
+        """The name of the signal that ended it; on Windows, of its NTSTATUS."""
+        return exit_codes.name_of(self.code)
 
 
-def launch(python: str, prefix: str, arguments: Sequence[str], stdout_to_stderr: bool = False) -> Ending:
-    """When this returns, or if this process is killed, the script and all that it started have been ended."""
+def launch(python: str, prefix: str, arguments: Sequence[str], stdout_to_stderr: bool = False) -> ScriptExit:
+    """Run a script to its end. Afterwards, or if this process is killed, all that it started is ended too."""
     try:
-        return Ending(*foreground([python, *arguments], _activated(python, prefix), stdout_to_stderr))
+        code, tail = foreground([python, *arguments], _activated(python, prefix), stdout_to_stderr)
     except OSError as error:
         raise GpuDoctorError(
             f"Cannot start {python}: {error.strerror}.", "Name another with --python."
         ) from None
+    return ScriptExit(code, tail)
 
 
 def _activated(python: str, prefix: str) -> dict[str, str]:
-    """So that `python` and `torchrun`, if the script calls them, are this environment's too."""
+    """Return the variables of the activated environment, so that a script's `python` and `torchrun` are its."""
     environment = user_environment()
-    folder, path = os.path.dirname(python), environment.get("PATH", os.defpath)
-    if path.split(os.pathsep)[0] != folder:
-        environment["PATH"] = f"{folder}{os.pathsep}{path}"
+    directory = os.path.dirname(python)
+    path = environment.get("PATH", os.defpath)
+    if path.split(os.pathsep)[0] != directory:
+        environment["PATH"] = f"{directory}{os.pathsep}{path}"
     if os.path.exists(f"{prefix}/pyvenv.cfg"):
         environment["VIRTUAL_ENV"] = prefix
     else:

@@ -10,10 +10,11 @@ import termios
 assert sys.platform != "win32"
 
 _KEPT_BYTES = 256 << 10
-_STDOUT, _STDERR = 1, 2
+_STDOUT = 1
+_STDERR = 2
 
 
-class Relay:
+class StderrRelay:
     """A pseudo-terminal if standard error is a terminal, so that progress bars stay alive, and else a pipe."""
 
     def __init__(self) -> None:
@@ -29,21 +30,21 @@ class Relay:
 
     @property
     def shares_stdout(self) -> bool:
-        """If both streams go to one place, both must take this way, or their lines would overtake each other."""
+        """Whether both streams go to one place. Then both take the relay, so that their lines stay in order."""
         try:
             return os.path.sameopenfile(_STDOUT, _STDERR)
         except OSError:
             return False
 
     def resize(self) -> None:
+        """Give the pseudo-terminal the size of the real one."""
         with contextlib.suppress(OSError):
             if self.open:
-                fcntl.ioctl(
-                    self.reader, termios.TIOCSWINSZ, fcntl.ioctl(_STDERR, termios.TIOCGWINSZ, bytes(8))
-                )
+                size = fcntl.ioctl(_STDERR, termios.TIOCGWINSZ, bytes(8))
+                fcntl.ioctl(self.reader, termios.TIOCSWINSZ, size)
 
     def pump(self) -> bool:
-        """Pass on one piece. False if there was none."""
+        """Pass on one piece, and tell whether there was one."""
         try:
             piece = os.read(self.reader, 1 << 16)
             self._kept += piece
@@ -52,13 +53,14 @@ class Relay:
             _write(piece)
         except BlockingIOError:
             return False
-        except OSError:  # the script's end of a terminal is closed, or nobody reads ours, as it must find out
+        except OSError:  # the script has closed its terminal, or nobody reads ours and the script must notice
             piece = b""
         if not piece:
             self.close()
         return bool(piece)
 
     def close(self) -> None:
+        """Stop reading. It may be called again."""
         if self.open:
             self.open = False
             os.close(self.reader)

@@ -1,4 +1,4 @@
-"""A script in the foreground on Windows, where a Job Object does the guard's work."""
+"""A script in the foreground on Windows, where a Job Object does the supervisor's work."""
 
 import contextlib
 import os
@@ -11,27 +11,31 @@ from gpudoctor.run.screen import written_since
 
 assert sys.platform == "win32"
 
-from gpudoctor.win32 import console
-from gpudoctor.win32.jobs import Job
+from gpudoctor.system.win32 import console
+from gpudoctor.system.win32.jobs import JobObject
 
 _KEPT_BYTES = 256 << 10
-_STDOUT, _STDERR = 1, 2
-_PATIENCE_S = 5.0
+_STDOUT = 1
+_STDERR = 2
+_GRACE_PERIOD_S = 5.0
 
 
 def foreground(
     command: Sequence[str], environment: Mapping[str, str], stdout_to_stderr: bool
 ) -> tuple[int, bytes]:
-    """Its exit status, and the end of its standard error."""
-    if (before := console.rows()) is not None:
+    """Run a script, and return its exit status and the end of its standard error."""
+    before = console.rows()
+    if before is not None:
         # Through a pipe, progress bars and colours would go dead.
         code = _run(command, environment, _STDERR if stdout_to_stderr else None, None)
         return code, written_since(before, console.rows() or []).encode(errors="replace")
-    (reader, writer), kept = os.pipe(), bytearray()
+    reader, writer = os.pipe()
+    kept = bytearray()
     relay = threading.Thread(target=_relay, args=(reader, kept), daemon=True)
     relay.start()
+    stdout = writer if stdout_to_stderr or _streams_share_a_file() else None
     try:
-        code = _run(command, environment, writer if stdout_to_stderr or _one_file() else None, writer)
+        code = _run(command, environment, stdout, writer)
     finally:
         os.close(writer)
     relay.join()
@@ -42,11 +46,11 @@ def _run(
     command: Sequence[str], environment: Mapping[str, str], stdout: int | None, stderr: int | None
 ) -> int:
     with _leaving_interrupts_to_the_script():
-        job = Job(command, unattended=False, stdout=stdout, stderr=stderr, env=environment)
+        job = JobObject(command, unattended=False, stdout=stdout, stderr=stderr, env=environment)
         try:
             return job.child.wait()
         finally:
-            job.end(_PATIENCE_S)
+            job.end(_GRACE_PERIOD_S)
 
 
 @contextlib.contextmanager
@@ -60,18 +64,16 @@ def _leaving_interrupts_to_the_script() -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _one_file() -> bool:
-    """If both streams go to one file, both must take the relay, or their lines would overtake each other."""
+def _streams_share_a_file() -> bool:
+    """Tell whether both streams go to one file. Then both take the relay, so that their lines stay in order."""
     with contextlib.suppress(OSError):
         return bool(os.fstat(_STDOUT).st_ino) and os.path.sameopenfile(_STDOUT, _STDERR)
     return False
 
 
 def _relay(reader: int, kept: bytearray) -> None:
-    with (
-        open(reader, "rb", 0) as pipe,
-        contextlib.suppress(OSError),
-    ):  # nobody reads ours, as it must find out
+    # If nobody reads our standard error any more, the pipe closes, so that the script finds that out too.
+    with open(reader, "rb", 0) as pipe, contextlib.suppress(OSError):
         while piece := pipe.read(1 << 16):
             kept += piece
             del kept[:-_KEPT_BYTES]

@@ -7,9 +7,9 @@ import pytest
 import typer.testing
 
 from gpudoctor.cli import options, output
-from gpudoctor.cli.bench import bench
-from gpudoctor.errors import GpuDoctorError
-from gpudoctor.machine import Gpu, InstalledTorch, Machine, Python, System
+from gpudoctor.cli.commands.bench import bench
+from gpudoctor.model.errors import GpuDoctorError
+from gpudoctor.model.machine import Gpu, InstalledTorch, Machine, Python, System
 from tests.support.machines import put
 from tests.support.real_torch import ON_LAVAPIPE
 
@@ -65,6 +65,12 @@ class Scripted:
 @pytest.fixture(autouse=True)
 def _own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture(autouse=True)
+def _one_thread(monkeypatch):
+    """OpenMP's threads spin while they wait for each other, which makes a step many times slower on a busy CPU."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from gpudoctor.install import storage
+from gpudoctor.system import storage
 
 
 def changes(result):
@@ -112,7 +112,7 @@ def test_a_full_disk_does_not_cost_the_figures(scripted, tmp_path, monkeypatch):
     shown = []
     monkeypatch.setattr(storage, "write", full)
     monkeypatch.setattr(
-        "gpudoctor.cli.bench_views.show", lambda bench, comparison: shown.append(bench.correct)
+        "gpudoctor.cli.views.bench.show", lambda bench, comparison: shown.append(bench.correct)
     )
     assert "No space left" in scripted.refusal("--save", tmp_path / "f")
     assert shown == [True]

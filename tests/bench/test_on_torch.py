@@ -30,6 +30,7 @@ def endings(device):
 
 def test_with_no_gpu_the_cpu_is_measured_and_called_so(vulkan_python, world):
     world.has()
+    world.variables["OMP_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"]
     result = world.gpudoctor("bench", "--quick", "--json", "--python", vulkan_python)
     (device,) = result["devices"]
 
@@ -104,8 +105,6 @@ torch.nn.MSELoss.forward = lambda self, x, y: loss(self, x + (x - x.detach()) * 
 sgd = torch.optim.SGD
 torch.optim.SGD = lambda parameters, lr, momentum: sgd(parameters, lr / 10, momentum)  # the losses hide it
 torch.nn.ReLU.forward = lambda _, x: torch.empty(1 << 40, device=x.device) if x.shape[1] > 16 else x * (1 + x.is_cuda)
-torch.nn.Conv2d.forward = lambda *_: os.abort()
-torch.nn.Embedding.forward = lambda *_: 1 / 0
 def one_wrong(a, b):
     result = product(a, b)
     if a.is_cuda and a.dim() == 2 and len(a) == 256:
@@ -115,19 +114,32 @@ torch.Tensor.__matmul__ = one_wrong
 torch.Tensor.copy_ = lambda to, old: copy(to[1:], old[1:]) if to.shape[:1] > (9999,) else copy(to, old)
 torch.full = lambda shape, value, **keywords: full((1 << 16,), value + (value > 1000), **keywords)
 """)
-    only = "linear,mlp,cnn,transformer,fp32,fp16,transfer,bandwidth,sweep,memory"
+    only = "linear,mlp,fp32,fp16,transfer,bandwidth,sweep,memory"
     result = bench(vulkan_python, "--only", only)
     found = endings(result["devices"][0])
 
     assert result["correct"] is False
     assert found.pop("linear") == ("wrong-results", "the gradients differ from the CPU's by 10.0%")
     assert found.pop("mlp")[0] == "out-of-memory"
-    assert found.pop("cnn") == ("crashed", "SIGABRT (cnn)")
-    assert found.pop("transformer") == ("failed", "ZeroDivisionError: division by zero")
     assert found["fp16"][1].endswith("hold NaN or infinity")
     assert {name: outcome for name, (outcome, _) in found.items()} == dict.fromkeys(
-        only.split(",")[4:], "wrong-results"
+        only.split(",")[2:], "wrong-results"
     )
+
+
+@pytest.mark.heavy
+def test_after_a_crash_or_an_exception_the_rest_run_in_a_new_process(vulkan_python, plant):
+    plant("""
+import torch
+torch.nn.Conv2d.forward = lambda *_: os.abort()
+torch.nn.Embedding.forward = lambda *_: 1 / 0
+""")
+    result = bench(vulkan_python, "--only", "cnn,transformer,transfer")
+    assert endings(result["devices"][0]) == {
+        "cnn": ("crashed", "SIGABRT (cnn)"),
+        "transformer": ("failed", "ZeroDivisionError: division by zero"),
+        "transfer": ("passed", ""),
+    }
 
 
 @pytest.mark.heavy

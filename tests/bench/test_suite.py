@@ -3,10 +3,10 @@
 import msgspec
 import pytest
 
-from gpudoctor.bench import distributed, link, worker
-from gpudoctor.bench.results import TASKS, Link
+from gpudoctor.bench import device_runner, distributed, pcie
+from gpudoctor.bench.results import TASKS, PcieLink
 from gpudoctor.bench.saved import last_bench
-from gpudoctor.machine import Gpu, InstalledTorch
+from gpudoctor.model.machine import Gpu, InstalledTorch
 from gpudoctor.proof import Verdict
 
 IGPU = Gpu("Raphael", "amd", "1002:164e", integrated=True, slot="0000:fe:00.0")
@@ -36,7 +36,7 @@ def test_a_healthy_card_gets_a_verdict_from_its_figures(scripted):
     assert (device["bandwidth"]["peak_share"], device["precision"], device["hints"]) == (0.75, "fp16", [])
     verdict = " ".join(device["verdict"])
     assert "overtakes the CPU at 34k parameters with a batch of 2048" in verdict
-    assert "The CPU wins on linear, and nothing is broken" in verdict
+    assert "The CPU wins on `linear`, and nothing is broken" in verdict
     assert "6.0 microseconds on the GPU against 1.2" in verdict
     assert "12 GB/s: 3.2 ms for 64 images" in verdict
     assert "GradScaler" in verdict
@@ -101,7 +101,7 @@ def test_a_card_that_no_longer_answers_is_left_and_the_next_is_measured(scripted
 def test_nothing_more_is_started_on_a_stuck_driver(scripted, monkeypatch):
     listing = {"version": "2", "backend": "rocm", "devices": scripted.script["devices"] * 2}
     verdicts = [Verdict("hung", "silent", unkillable=True, messages=(listing, {"workload": "linear"}))]
-    monkeypatch.setattr(worker, "run_payload", lambda *_: verdicts.pop())
+    monkeypatch.setattr(device_runner, "run_payload", lambda *_, **__: verdicts.pop())
     first, second = scripted.json("--stress", 1)["devices"]
 
     assert (outcomes(first)["linear"], set(outcomes(second).values())) == ("hung", {"skipped"})
@@ -128,7 +128,7 @@ def test_a_stress_test_that_never_ends_is_on_record(scripted, monkeypatch):
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(worker.Worker, "stress", interrupted)
+    monkeypatch.setattr(device_runner.DeviceRunner, "stress", interrupted)
     done = scripted.run("--stress", 90)
     assert (done.exit_code, "The numbers match" in done.stdout) == (130, True)
     assert (
@@ -154,7 +154,7 @@ def test_work_on_the_integrated_gpu_is_pointed_out(scripted):
     [(1, 0.8, ["narrow-link"]), (4, 3, ["narrow-link"]), (8, 6, []), (1, 12, []), (16, 1, ["slow-transfer"])],
 )
 def test_a_narrow_link_needs_the_measured_copy_to_agree(scripted, monkeypatch, lanes, gb_s, expected):
-    monkeypatch.setattr(link, "read", lambda slot, root: Link(lanes, 8.0, 16))
+    monkeypatch.setattr(pcie, "read_link", lambda slot, root: PcieLink(lanes, 8.0, 16))
     scripted.script["fates"] = {"0 transfer": {"to_device_gb_s": gb_s}}
     assert hints(scripted.json()["devices"][0]) == expected
 
@@ -224,8 +224,61 @@ def test_the_progress_counts_only_the_tasks_that_will_run(scripted):
 
 def test_a_torchrun_that_cannot_start_is_not_blamed_on_the_gpu(scripted, monkeypatch):
     verdict = Verdict("failed", "RuntimeError: use_libuv was requested", "starting 2 processes")
-    monkeypatch.setattr(distributed, "run_payload", lambda *_: verdict)
+    monkeypatch.setattr(distributed, "run_payload", lambda *_, **__: verdict)
     assert "torchrun cannot start its processes: RuntimeError: use_libuv" in scripted.refusal("--distributed")
+
+
+def all_reduce_ends_with(monkeypatch, *messages):
+    """Pose as two ranks on the CPU, which send these messages and take 2 ms at each size."""
+    setup = {
+        "version": "2.9.0",
+        "backend": "cpu",
+        "device": "CPU",
+        "library": "gloo",
+        "processes": 2,
+        "nodes": 1,
+    }
+    timing = {"first_ms": 9, "median_ms": 2, "spread_ms": 0, "steps": 3}
+
+    def run_payload(python, module, job, *_, variables):
+        passed = [{"workload": name, "outcome": "passed", "device": timing} for name, _, _ in job["sizes"]]
+        return Verdict("passed", "", messages=(setup, *messages, *passed))
+
+    monkeypatch.setattr(distributed, "run_payload", run_payload)
+
+
+def test_all_reduce_gets_a_bus_bandwidth_and_a_verdict(scripted, monkeypatch):
+    all_reduce_ends_with(monkeypatch)
+    result = scripted.json("--distributed")
+    assert result["distributed"]["bus_gb_s"]["all-reduce 64 MiB"] == pytest.approx(2**26 / 2e6)
+    assert "all-reduce needs NCCL or XCCL" in result["notes"][0]
+    text = scripted.run("--distributed").stdout
+    assert "right sums across 2 processes on 1 node, through gloo" in text
+    assert "100M parameters takes 12 ms" in text
+
+
+@pytest.mark.parametrize(
+    ("messages", "words"),
+    [
+        ([{"workload": "all-reduce 4 MiB", "outcome": "wrong-results"}], "gloo gives wrong sums"),
+        ([{"detail": "lost the peer"}, {"crash": "rank 1 aborted"}], "did not finish: rank 1 aborted"),
+        ([{"detail": "no route"}, {"detail": "lost the peer"}], "did not finish: no route"),
+    ],
+)
+def test_a_failed_all_reduce_is_blamed_on_its_first_cause(scripted, monkeypatch, messages, words):
+    all_reduce_ends_with(monkeypatch, *messages)
+    result = scripted.json("--distributed")
+    assert result["correct"] is False
+    assert words in result["devices"][0]["verdict"][0]
+
+
+def test_a_rank_other_than_the_first_prints_and_saves_nothing(scripted, monkeypatch, tmp_path):
+    all_reduce_ends_with(monkeypatch)
+    for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"):
+        monkeypatch.setenv(name, "1")
+    done = scripted.run("--distributed", "--json", "--save", tmp_path / "run.json")
+    assert (done.exit_code, done.stdout, last_bench(scripted.folder)) == (0, "", None)
+    assert not (tmp_path / "run.json").exists()
 
 
 def test_a_sweep_that_ends_early_does_not_condemn_the_card(scripted):
@@ -259,9 +312,11 @@ def test_devices_and_tasks_can_be_chosen(scripted):
         ("--stress 0", "above 0"),
         ("--stress nan", "above 0"),
         ("--processes 2", "Add --distributed"),
-        ("--distributed --stress 1", "runs by itself"),
+        ("--distributed --stress 1", "cannot be combined"),
         ("--framework mxnet", "torch, tensorflow, jax"),
         ("--framework onnxruntime", "only runs them"),
+        ("--framework llama.cpp", "only runs them"),
+        ("--framework llama-cpp-python", "only runs them"),
     ],
 )
 def test_wrong_usage_is_explained(scripted, arguments, words):
@@ -281,7 +336,8 @@ def without_torch(scripted, *packages):
     [
         (["tensorflow-rocm"], "tensorflow"),
         (["jax", "tensorflow-macos"], "tensorflow"),
-        (["jax", "tensorflow-io"], "jax"),
+        (["tensorflow-aarch64"], "tensorflow"),
+        (["jax", "tensorflow-io", "tensorflow-metal"], "jax"),
     ],
 )
 def test_without_torch_the_installed_framework_is_taken(scripted, packages, framework):
@@ -294,7 +350,7 @@ def test_without_torch_the_installed_framework_is_taken(scripted, packages, fram
 @pytest.mark.parametrize(
     ("package", "words"),
     [
-        ("onnxruntime-gpu", "ONNX Runtime only runs them"),
+        ("onnxruntime-gpu", "onnxruntime only runs them"),
         ("llama-cpp-python", "llama-cpp only runs them"),
         ("tensorflow-datasets", "gpudoctor install torch"),
     ],

@@ -9,14 +9,14 @@ from urllib.parse import quote, unquote
 
 import pytest
 
-from gpudoctor import catalog as loader
-from gpudoctor.catalog import places
 from gpudoctor.cli import main, output
+from gpudoctor.db import load
+from gpudoctor.system import paths
 
 
 def forget():
-    loader._chosen.cache_clear()
-    loader._in_use.cache_clear()
+    load.choose_database.cache_clear()
+    load.load_catalog.cache_clear()
     output.console.cache_clear()
 
 
@@ -44,17 +44,17 @@ class User:
 
     def catalog(self):
         forget()
-        return loader.load_catalog()
+        return load.load_catalog()
 
     def overlay(self, text, name="mine.toml", header="format = 1\n"):
-        path = places.overlays() / name
+        path = paths.overlays() / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(header + text)
         return path
 
     def data(self, *edits, name="data"):
         """A copy of the bundled data. An edit is a file, a text in it (None: its end), and what to put there."""
-        folder = shutil.copytree(places.bundled(), self.root / name)
+        folder = shutil.copytree(paths.bundled(), self.root / name)
         for file, old, new in edits:
             text = (folder / file).read_text() if (folder / file).exists() else ""
             assert old is None or old in text
@@ -72,7 +72,7 @@ def user(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     for name in ("PIP_INDEX_URL", "UV_INDEX_URL", "UV_DEFAULT_INDEX", "PIP_CERT", "PIP_PROXY"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr("gpudoctor.install.index._FIRST_PAUSE_S", 0.01)
+    monkeypatch.setattr("gpudoctor.index.session._BACKOFF_FACTOR_S", 0.01)
     # These would outlast the test in pytest's own process.
     monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.setattr("gc.freeze", lambda: None)

@@ -5,11 +5,11 @@ from pathlib import Path
 import platformdirs
 import pytest
 
-from gpudoctor.catalog import places
 from gpudoctor.catalog.builds import builds_for
 from gpudoctor.catalog.tables import DataError
-from gpudoctor.db import policy, vetting
-from gpudoctor.machine import System
+from gpudoctor.db import policy, validate
+from gpudoctor.model.machine import System
+from gpudoctor.system import paths
 
 OWN_LINE = """
 [[line]]
@@ -31,13 +31,13 @@ def best(user, *arguments):
 
 def test_the_folders_are_the_usual_ones(user, monkeypatch):
     for _ in range(2):
-        assert places.updates().parent == platformdirs.user_data_path("gpudoctor")
-        assert places.overlays().parent == platformdirs.user_config_path("gpudoctor")
-        assert places.verdicts().parent == platformdirs.user_cache_path("gpudoctor")
+        assert paths.updates().parent == platformdirs.user_data_path("gpudoctor")
+        assert paths.overlays().parent == platformdirs.user_config_path("gpudoctor")
+        assert paths.validation_cache().parent == platformdirs.user_cache_path("gpudoctor")
         for name in ("DATA", "CONFIG", "CACHE"):
             monkeypatch.setenv(f"XDG_{name}_HOME", "")
     monkeypatch.setenv("XDG_CONFIG_HOME", "relative")
-    assert places.overlays().is_absolute()
+    assert paths.overlays().is_absolute()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -53,6 +53,13 @@ def test_the_manuals_example_works(user):
     manual = (Path(__file__).parents[2] / "docs/database.md").read_text()
     user.overlay(manual.split("```toml")[1].split("```")[0], header="")
     assert best(user, "--gpu", "My OEM Card")["env"] == {"HSA_ENABLE_SDMA": "0"}
+
+
+def test_the_manuals_new_card_is_found_by_its_name_and_its_id(user):
+    manual = (Path(__file__).parents[2] / "docs/data.md").read_text(encoding="utf-8")
+    user.overlay(manual.split("```toml")[1].split("```")[0], header="")
+    for card in ("RX 6790", "1002:73d0"):
+        assert user.json("db", "show", card, "--os", "linux")["arch"] == "gfx1031"
 
 
 def test_a_quirk_sets_a_switch_and_a_line_can_be_removed(user):
@@ -191,10 +198,12 @@ def test_a_broken_overlay_names_its_file_and_the_cause(user, text, cause):
         "OCL_ICD_VENDORS", "CUDA_INJECTION64_PATH", "CUDA_HOME", "NCCL_NET_PLUGIN", "ROCBLAS_TENSILE_LIBPATH",
         "TRITON_PTXAS_PATH", "TORCH_EXTENSIONS_DIR", "GGML_BACKEND_PATH", "ZE_ENABLE_ALT_DRIVERS", "BASH_ENV", "CC",
         "PIP_INDEX_URL", "UV_INDEX", "XLA_FLAGS_FILE", "hsa_tools_lib", "GPUDOCTOR_HOOK", "HSA_X=1 LD_PRELOAD",
+        "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "TORCH_FORCE_WEIGHTS_ONLY_LOAD", "TF_GRPC_SERVER_PORT",
     ],
 )  # fmt: skip
 def test_no_loader_variable_may_be_set(name):
     assert not policy.may_set(name, "1")
+    assert not policy.overlay_may_set(name, "1")
 
 
 def test_switches_take_no_paths():
@@ -248,13 +257,13 @@ INDEXES = [
 )
 def test_nothing_but_names_and_versions_reaches_an_installer(tables):
     with pytest.raises(DataError):
-        policy.check_tables(tables, vetting.bundled_tables())
+        policy.check_tables(tables, validate.bundled_tables())
 
 
 def test_the_rules_admit_entries_like_the_bundled_ones():
     """Or no update could change those. What loads code is fixed on purpose."""
     refused = set()
-    for keys, value in policy.leaves(vetting.bundled_tables()):
+    for keys, value in policy.leaves(validate.bundled_tables()):
         for key in reversed(keys):
             value = {key: value}  # noqa: PLW2901
         try:

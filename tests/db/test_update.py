@@ -3,22 +3,19 @@
 import datetime
 import hashlib
 import io
-import shutil
 import ssl
 import zipfile
 
 import pytest
 import trustme
 
-from gpudoctor import catalog as loader
-from gpudoctor.catalog import places
 from gpudoctor.catalog.tables import read_edition
-from gpudoctor.db import archive, vetting
+from gpudoctor.db import archive, validate
 from gpudoctor.diagnose import freshness
-from gpudoctor.install import storage
+from gpudoctor.system import paths, storage
 from tests.support.real_torch import gpudoctor
 
-DATE = read_edition(places.bundled()).date
+DATE = read_edition(paths.bundled()).date
 NEW_CARD = ("amd.toml", '"RX 6700",', '"RX 6700", "Zephyr 9",')
 
 
@@ -29,7 +26,7 @@ def dated(days):
 def zipped(folder, target=None):
     """Without the checks of `db pack`."""
     target = target or folder.with_suffix(".zip")
-    target.write_bytes(archive.to_zip(archive.from_folder(folder)))
+    target.write_bytes(archive.to_zip(archive.from_directory(folder)))
     return target
 
 
@@ -38,7 +35,7 @@ def knows_the_card(user):
 
 
 def leftovers():
-    return sorted(path.name[:5] for path in places.updates().glob("*") if path.name != "lock")
+    return sorted(path.name[:5] for path in paths.updates().glob("*") if path.name != "lock")
 
 
 @pytest.fixture
@@ -50,7 +47,7 @@ def later(monkeypatch):
         def today(cls):
             return DATE + datetime.timedelta(30)
 
-    monkeypatch.setattr("gpudoctor.cli.db.datetime", type("datetime", (), {"date": Later}))
+    monkeypatch.setattr("gpudoctor.cli.commands.db.datetime", type("datetime", (), {"date": Later}))
 
 
 def test_packed_data_reaches_every_command_and_reset_takes_it_away(user, later):
@@ -83,8 +80,8 @@ def test_the_date_may_neither_go_back_nor_lie_ahead(user, later):
 def test_an_upgrade_with_later_data_outranks_the_update(user, later, monkeypatch):
     user.json("db", "update", user.data(dated(5), NEW_CARD))
     upgraded = user.data(dated(6), name="upgraded")
-    monkeypatch.setattr(places, "bundled", lambda: upgraded)
-    assert not knows_the_card(user) and loader.database_folder() == upgraded
+    monkeypatch.setattr(paths, "bundled", lambda: upgraded)
+    assert not knows_the_card(user) and user.catalog().directory == upgraded
     assert list(freshness.check(user.catalog(), DATE)) == []
 
 
@@ -97,10 +94,10 @@ def test_an_upgrade_with_later_data_outranks_the_update(user, later, monkeypatch
         ("../current.json", '"format": 1', '"format": 2', "newer gpudoctor"),
     ],
 )
-def test_an_update_that_was_altered_is_set_aside_and_check_says_so(user, file, old, new, cause):
+def test_an_update_that_was_altered_is_not_used_and_check_says_so(user, file, old, new, cause):
     user.json("db", "update", user.data(NEW_CARD))
     assert knows_the_card(user)
-    path = loader.database_folder() / file
+    path = user.catalog().directory / file
     path.write_text(path.read_text().replace(old, new, 1))
     assert not knows_the_card(user)
     (finding,) = freshness.check(user.catalog(), DATE)
@@ -108,18 +105,11 @@ def test_an_update_that_was_altered_is_set_aside_and_check_says_so(user, file, o
     assert user.json("db", "update", "--reset")["reset"]
 
 
-def test_vetting_may_itself_ask_for_the_folder(user, monkeypatch):
-    user.json("db", "update", user.data(NEW_CARD))
-    shutil.rmtree(places.verdicts())
-    monkeypatch.setattr(vetting, "diagnose", lambda *_: loader.database_folder())
-    assert knows_the_card(user)
-
-
-def test_data_is_vetted_once_and_not_at_every_start(user, monkeypatch):
+def test_data_is_validated_once_and_not_at_every_start(user, monkeypatch):
     user.json("db", "update", user.data(NEW_CARD))
     user.overlay("[[arch]]\nname = 'gfx1031'\nproducts = ['Zephyr 10']")
     user.catalog()
-    monkeypatch.delattr(vetting, "vet_tables")
+    monkeypatch.delattr(validate, "validate_tables")
     assert {"Zephyr 9", "Zephyr 10"} <= set(user.catalog().archs["gfx1031"].products)
 
 
@@ -140,7 +130,14 @@ def test_data_is_vetted_once_and_not_at_every_start(user, monkeypatch):
             ("remedies.toml", "sudo apt install mesa", "sudo touch x && sudo apt install mesa"),
             "never run a command",
         ),
-        (("remedies.toml", "[remedy.nvidia-driver]", "[remedy.nvidia-driver]\nrunnable = true"), "never run"),
+        (
+            (
+                "remedies.toml",
+                "[remedy.nvidia-driver.commands]",
+                'runnable = true\n[remedy.nvidia-driver.commands]\ndebian = "sudo apt install x"',
+            ),
+            "never run",
+        ),
         (("quirks.toml", "AMDGCN_USE_BUFFER_OPS", "LD_PRELOAD"), "LD_PRELOAD"),
     ],
 )
@@ -150,14 +147,14 @@ def test_bad_data_is_refused_with_its_cause_and_nothing_changes(user, edit, caus
     assert leftovers() == []
 
 
-def test_pack_refuses_a_slip_that_an_update_would_survive(user):
+def test_pack_refuses_a_typo_that_an_update_would_survive(user):
     folder = user.data(("quirks.toml", '["gfx803"]', '["gfx8O3"]'))
     assert "gfx8O3" in user.refusal("db", "pack", folder, "-o", user.root / "out.zip")
     assert not (user.root / "out.zip").exists()
 
 
-def test_every_subfolder_has_a_loader_that_vets_it():
-    assert {path.name for path in places.bundled().iterdir() if path.is_dir()} <= set(vetting.SUBFOLDERS)
+def test_every_subdirectory_has_a_loader_that_validates_it():
+    assert {path.name for path in paths.bundled().iterdir() if path.is_dir()} <= set(validate.SUBDIRECTORIES)
 
 
 def archive_of(members, method=zipfile.ZIP_DEFLATED):
@@ -171,12 +168,12 @@ def archive_of(members, method=zipfile.ZIP_DEFLATED):
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda: b"<html>", "not a sound zip"),
-        (lambda: archive.to_zip(archive.from_folder(places.bundled()))[:-3000], "not a sound zip"),
-        (lambda: bytes(archive.LARGEST_BYTES + 1), "larger than 8 MiB"),
+        (lambda: b"<html>", "not a valid zip"),
+        (lambda: archive.to_zip(archive.from_directory(paths.bundled()))[:-3000], "not a valid zip"),
+        (lambda: bytes(archive.MAX_BYTES + 1), "larger than 8 MiB"),
         (lambda: archive_of({"amd.toml": ""}), "one edition.toml"),
         (lambda: archive_of({"edition.toml": "", "a.toml": " " * (9 << 20)}), "unpacks to more"),
-        (lambda: archive_of({"edition.toml": ""}, zipfile.ZIP_BZIP2), "neither stored nor deflated"),
+        (lambda: archive_of({"edition.toml": ""}, zipfile.ZIP_BZIP2), "unsupported compression method"),
         (lambda: archive_of({"edition.toml": "", "../outside.toml": ""}), "not a name"),
         (lambda: archive_of({"edition.toml": "", "..\\outside.toml": ""}), "not a name"),
         (lambda: archive_of({"edition.toml": f"format = 1\ndate = {DATE}"}), "missing required field"),
@@ -189,7 +186,9 @@ def test_a_bad_file_is_refused(user, make, cause):
 
 
 def test_data_in_a_folder_of_an_archive_is_found(user):
-    files = {f"gpudoctor/compat_db/{n}": text for n, text in archive.from_folder(user.data(NEW_CARD)).items()}
+    files = {
+        f"gpudoctor/compat_db/{n}": text for n, text in archive.from_directory(user.data(NEW_CARD)).items()
+    }
     (user.root / "a.whl").write_bytes(archive_of(files | {"gpudoctor/other.toml": "=", "gpudoctor/x.py": ""}))
     user.json("db", "update", (user.root / "a.whl").as_uri())
     assert knows_the_card(user)
@@ -263,7 +262,7 @@ def test_https_with_a_redirect_and_passing_trouble(user, secure):
     secure.troubles["data.zip"] = [503, "dropped"]
     result = user.json("db", "update", secure.url.replace("://", "://me:secret@") + "/latest")
     assert knows_the_card(user) and result["source"] == f"{secure.url}/latest"
-    assert "secret" not in places.current_update().read_text()
+    assert "secret" not in paths.current_update().read_text()
 
 
 def test_downloads_that_are_refused(user, secure, serve, monkeypatch):

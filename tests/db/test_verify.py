@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from gpudoctor.catalog import places
+from gpudoctor.system import paths
 
 LINUX = "manylinux_2_28_x86_64"
 OWN_LINE = """
@@ -178,7 +178,7 @@ def test_redirects_and_passing_trouble_are_survived(index, serve):
 def test_without_ranges_the_contents_stay_unchecked(index):
     index.torch()
     index.server.ranges = False
-    assert index.said("unchecked") == {"contents": "the server does not serve parts of files"}
+    assert index.said("unchecked") == {"contents": "the server does not support partial downloads"}
 
 
 @pytest.mark.parametrize(
@@ -188,7 +188,7 @@ def test_without_ranges_the_contents_stay_unchecked(index):
         (403, "HTTP 403"),
         (401, "HTTP 401"),
         ("stalled", "in time"),
-        ("<p>Log in", "no files"),
+        ("<p>Log in", "a sign-in page"),
     ],
 )
 def test_an_index_that_cannot_be_read_is_unchecked_and_never_wrong(index, trouble, cause):
@@ -210,7 +210,7 @@ def test_a_damaged_wheel_is_unchecked(index):
     index.torch()
     for wheel in index.server.root.rglob("torch-*"):
         wheel.write_bytes(wheel.read_bytes()[:-30])
-    assert "not a sound zip" in index.said("unchecked")["contents"]
+    assert "not a valid zip" in index.said("unchecked")["contents"]
 
 
 def test_a_scope_that_fits_nothing_is_wrong_usage(index):
@@ -228,7 +228,7 @@ def test_the_entries_for_a_newer_release_work_as_an_overlay(index):
     assert [(new["release"], new["line"]) for new in result["newer"]] == [("9.1.0", "own")]
     assert result["entries"] in index.user.run(*index.arguments())[1]
 
-    (places.overlays() / "newer.toml").write_text(result["entries"])
+    (paths.overlays() / "newer.toml").write_text(result["entries"])
     again = index.verify()
     assert again["newer"] == []
     confirmed = {
@@ -248,7 +248,7 @@ def test_a_release_on_pypi_is_put_on_the_line_that_its_wheel_names(index):
         ("mps", "macos-aarch64"),
         ("cpu", "macos-aarch64"),
     }
-    (places.overlays() / "newer.toml").write_text(result["entries"])
+    (paths.overlays() / "newer.toml").write_text(result["entries"])
     way = index.user.json("db", "show", "sm_70")["support"][0]["ways"][0]
     assert (way["release"], way["index_url"]) == ("9.1.0", "https://download.pytorch.org/whl/cu199")
 
@@ -268,7 +268,7 @@ def test_jax_is_checked_by_its_library_and_its_plug_in(index):
     publish("jax-cuda13-plugin", "0.12.1", "cp313-cp313-manylinux_2_28_aarch64")
     assert list(index.said("wrong", status=1)) == ["jax-cuda13-plugin"]
     publish("jax-cuda13-plugin", "0.12.1")
-    (places.overlays() / "newer.toml").write_text(index.verify()["entries"])
+    (paths.overlays() / "newer.toml").write_text(index.verify()["entries"])
     way = index.user.json("db", "show", "RTX 4090", "--framework", "jax")["support"][0]["ways"][0]
     assert (way["release"], way["python"]) == ("9.0.0", ["3.13"])
 

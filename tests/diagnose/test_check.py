@@ -7,9 +7,10 @@ import pytest
 import typer
 from msgspec.structs import replace
 
-from gpudoctor.cli import check as command
 from gpudoctor.cli import options, output
-from gpudoctor.machine import BuiltFor, Disk, ProbeResult
+from gpudoctor.cli.commands import check as command
+from gpudoctor.db.load import load_catalog
+from gpudoctor.model.machine import BuiltFor, Disk, ProbeResult
 from gpudoctor.probes import drivers, nvidia, python
 from tests.support.machines import FIXTURES, detect, write_tree
 from tests.support.real_torch import ON_LAVAPIPE, gpudoctor
@@ -35,14 +36,16 @@ def run(monkeypatch, capsys):
     ("code", "expected", "words"),
     [
         ("print('Memory access fault', flush=True); os.kill(os.getpid(), 11)", "proof-crashed", "Memory access fault"),
-        ("time.sleep(60)", "proof-hung", "no sign of life"),
+        ("time.sleep(60)", "proof-hung", "no response"),
         ("raise channel.Failure('the convolution differs', 'wrong-results')", "proof-wrong-results", "convolution"),
         ("raise ImportError('libcudnn.so.9')", "proof-failed", "libcudnn.so.9"),
     ],
 )  # fmt: skip
 def test_a_failed_proof_is_a_finding_and_leaves_no_trace(code, expected, words, environment, tmp_path, run):
     environment.add("torch", "2.13.0+cu130", {"torch/__init__.py": SAY + code})
-    machine = replace(detect(FIXTURES["nvidia/rtx4090"], tmp_path), python=python.probe(environment.python))
+    machine = replace(
+        detect(FIXTURES["nvidia/rtx4090"], tmp_path), python=python.probe(environment.python, load_catalog())
+    )
     before = sorted(environment.folder.rglob("*"))
     status, text = run(machine, deep=True, timeout=1 if expected == "proof-hung" else 60, as_json=True)
     (finding,) = json.loads(text)["findings"]
@@ -83,11 +86,11 @@ def test_many_cards_and_faults_fit_on_one_screen(tmp_path, run):
     assert "TMPDIR" in run(machine, show_all=True)[1]
 
 
-def test_a_healthy_machine_gets_its_summary_and_one_line(tmp_path, run):
+def test_a_healthy_machine_gets_its_summary_and_one_command(tmp_path, run):
     status, text = run(detect(FIXTURES["variables/pascal-hidden-beside-ada"], tmp_path))
     assert (status, text.split("\n\n")[1:]) == (
         0,
-        ["No fault found. `gpudoctor check --deep` proves it by training.\n"],
+        ["No problem found.\nTo prove it by training a small model, run:\n  gpudoctor check --deep\n"],
     )
 
 
@@ -96,7 +99,7 @@ def test_check_loads_nothing_that_it_does_not_need():
     done = subprocess.run(
         [sys.executable, "-c", code, "--gpu", "gfx1100"], capture_output=True, text=True, check=True
     )
-    unwanted = {"rich", "requests", "gpudoctor.install", "gpudoctor.explain", "gpudoctor.diagnose.pages"}
+    unwanted = {"rich", "requests", "gpudoctor.install", "gpudoctor.explain", "gpudoctor.check.pages"}
     assert unwanted & set(done.stdout.split()) == set()
 
 
@@ -111,7 +114,7 @@ def test_check_loads_nothing_that_it_does_not_need():
 def test_only_drivers_that_can_have_a_card_are_asked(name, expected, tmp_path, monkeypatch):
     asked = set()
     for module in (drivers, nvidia):
-        monkeypatch.setattr(module, "ask_child", lambda script, *_: asked.add(script))
+        monkeypatch.setattr(module, "ask_child", lambda script, *_, **__: asked.add(script))
     write_tree(FIXTURES[name], tmp_path)
     questions = drivers.ask(tmp_path)
     assert {p.result.status for p in (questions.vulkan, questions.nvml, questions.level_zero)} == {"ok"}

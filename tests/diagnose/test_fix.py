@@ -10,9 +10,9 @@ import pytest
 import typer
 from msgspec.structs import replace
 
-from gpudoctor.cli import fix as command
 from gpudoctor.cli import options, output
-from gpudoctor.errors import GpuDoctorError
+from gpudoctor.cli.commands import fix as command
+from gpudoctor.model.errors import GpuDoctorError
 from tests.support.machines import FIXTURES, detect, put
 
 NO_VULKAN, HEALTHY = "amd/rx580-without-a-vulkan-loader", "amd/rx580"
@@ -31,10 +31,10 @@ def run(tmp_path, monkeypatch, capsys):
 
     def installer(**arguments):
         output.emit({"environment": "/made/by/the/installer"})
-        output.show("the installer's result")
+        output.print_stdout("the installer's result")
         calls.append(arguments)
         if arguments["offline"]:
-            raise GpuDoctorError("No build could be had.")
+            raise GpuDoctorError("No build is available.")
 
     def run(*names, typed=None, status=0, change=None, **arguments):
         put(tmp_path, "bin/sudo", f'#!/bin/sh\nprintf "%s|" "$@" >> {log}\necho >> {log}\nexit {status}')
@@ -69,13 +69,13 @@ def test_nothing_less_runs_it(typed, outcome, run):
     assert run(NO_VULKAN, typed=typed, yes=True) == (1, [outcome], [])
 
 
-def test_a_failed_command_ends_its_cure(run):
+def test_a_failed_command_ends_its_fix(run):
     name = "other/arc-without-level-zero"
     ran = ["add-apt-repository|ppa:kobuk-team/intel-graphics|"]
     assert run(name, name, typed="y\n", status=100) == (1, ["failed"], ran)
 
 
-def test_a_cure_that_does_not_help_is_offered_once(run):
+def test_a_fix_that_does_not_help_is_offered_once(run):
     assert run(NO_VULKAN, NO_VULKAN, typed="y\ny\n")[:2] == (1, ["applied"])
 
 
@@ -94,7 +94,7 @@ def test_drivers_and_profiles_are_left_to_the_user(name, run):
     assert run.installs == []
 
 
-def test_the_environment_is_cured_by_the_installer(run):
+def test_the_environment_is_fixed_by_the_installer(run):
     assert run(NO_OVERRIDE, "amd/override-set-by-the-hook", yes=True) == (0, ["applied"], [])
     assert [(call["packages"], call["yes"]) for call in run.installs] == [(["torch"], True)]
     assert run.targets == [None, "/made/by/the/installer"]

@@ -61,9 +61,9 @@ def test_every_line_that_adds_to_a_path_is_named(tmp_path):
     assert places(tmp_path, "/opt/a:/home/ada/b", "LD_LIBRARY_PATH") == ("/etc/profile:1", "/etc/profile:3")
 
 
-def test_pipes_folders_and_binary_files_are_passed_over(tmp_path):
+def test_pipes_folders_and_binary_files_are_skipped(tmp_path):
     home = tmp_path / "home/ada"
     (home / ".profile").mkdir(parents=True)
     os.mkfifo(home / ".bashrc")
-    (home / ".zshrc").write_bytes(b"\xff\x00\n" + f"export {NAME}=\n".encode())
+    (home / ".zshrc").write_bytes(b"\xff\x80\x00\n" + f"export {NAME}=\n".encode())
     assert places(tmp_path, "") == ("/home/ada/.zshrc:2",)

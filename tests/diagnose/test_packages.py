@@ -8,15 +8,16 @@ import pytest
 from hypothesis import given, strategies
 from msgspec.structs import replace
 
+from gpudoctor.db.load import load_catalog
 from gpudoctor.diagnose import diagnose
-from gpudoctor.install import storage
-from gpudoctor.install.history import fingerprint
-from gpudoctor.install.receipt import Receipt
-from gpudoctor.machine import Disk, Python, Startup
+from gpudoctor.environment.history import fingerprint
+from gpudoctor.environment.receipt import Receipt, receipt_path
+from gpudoctor.model.capability import Capability
+from gpudoctor.model.machine import Disk, Python, Startup
 from gpudoctor.probes import disks, elf, libraries, python
-from gpudoctor.probes.receipt import location
 from gpudoctor.report.identity import Identity
 from gpudoctor.report.redact import Redactor
+from gpudoctor.system import storage
 from tests.support.machines import FIXTURES, detect, put
 
 CUDNN = "nvidia/cudnn/lib/libcudnn.so.9"
@@ -47,7 +48,7 @@ def geforce(tmp_path):
 @pytest.fixture
 def found(environment, geforce, catalog):
     def findings(**changes):
-        machine = replace(geforce, python=python.probe(environment.python), **changes)
+        machine = replace(geforce, python=python.probe(environment.python, load_catalog()), **changes)
         return diagnose(machine, catalog)
 
     return findings
@@ -162,7 +163,8 @@ def write_receipt(environment, geforce, version, backend="cuda"):
     receipt = Receipt(
         "2026-12-01", "0.1.0", backend, {}, {"torch": version}, fingerprint(geforce), False, "passed"
     )
-    storage.save(location(environment.folder, "torch"), receipt)
+    receipt = replace(receipt, capabilities={"float16": Capability("works")})
+    storage.save(receipt_path(environment.folder, "torch"), receipt)
 
 
 def test_drift(environment, found, geforce):
@@ -218,7 +220,9 @@ def test_the_new_evidence_is_redacted(environment, tmp_path, catalog):
     environment.add("torch", "2.9.1+rocm6.4")
     write_receipt(environment, machine, "2.9.1+rocm6.4", "rocm")
     machine = replace(
-        machine, python=python.probe(environment.python), disks=(Disk("temporary", f"{home}/t", 0),)
+        machine,
+        python=python.probe(environment.python, load_catalog()),
+        disks=(Disk("temporary", f"{home}/t", 0),),
     )
     redacted = Redactor(machine, Identity("ada", "box", home), catalog).machine()
     assert "ada" not in repr(redacted)

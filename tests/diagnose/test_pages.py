@@ -3,11 +3,12 @@ import inspect
 from pathlib import Path
 
 import gpudoctor.diagnose
-from gpudoctor.diagnose import routes, verdicts
-from gpudoctor.diagnose.pages import as_markdown, page, pages
+from gpudoctor.check import deep
+from gpudoctor.check.pages import as_markdown, page, pages
+from gpudoctor.diagnose import routes
 from gpudoctor.plan.fit import fit
 
-SOURCES = sorted(Path(gpudoctor.diagnose.__file__).parent.glob("*.py"))
+SOURCES = [*sorted(Path(gpudoctor.diagnose.__file__).parent.glob("*.py")), Path(deep.__file__)]
 
 
 def nodes(path):
@@ -25,17 +26,13 @@ def arguments(path, function, at=0):
 
 def emitted_codes(catalog):
     """Codes are given to Finding directly, through a variable `code`, or by one of two tables."""
-    codes = {*routes._CODES.values(), *(code for code, _ in verdicts._OUTCOMES.values())}
+    codes = {*routes._CODES.values(), *(code for code, _ in deep._OUTCOMES.values())}
     for path in SOURCES:
         given = [node for node in arguments(path, "Finding") if not isinstance(node, ast.JoinedStr)]
-        given += arguments(path, "_curable", 1)
         for node in nodes(path):
-            if (
-                isinstance(node, ast.Assign)
-                and ast.unparse(node.targets[0]).strip("()").split(",")[0] == "code"
-            ):
-                given.append(node.value.elts[0] if isinstance(node.value, ast.Tuple) else node.value)
-        codes |= {text for node in given for text in strings(node) if "-" in text}
+            if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "code":
+                given.append(node.value)
+        codes |= {text for node in given for text in strings(node) if "-" in text.strip("-")}
     misfits = {text for node in arguments(Path(inspect.getfile(fit)), "Misfit") for text in strings(node)}
     misfits |= {quirk.cause for quirk in catalog.db.quirk if quirk.effect == "reject"}
     return codes | {f"torch-{cause}" for cause in misfits}
@@ -54,4 +51,4 @@ def test_a_page_explains_and_says_what_to_do():
 
 def test_the_manual_is_current():
     manual = Path(__file__).parents[2] / "docs/findings.md"
-    assert manual.read_text() == as_markdown(), "The end of docs/diagnosis.md says how to renew it."
+    assert manual.read_text() == as_markdown(), "docs/architecture.md says how to renew it."

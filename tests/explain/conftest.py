@@ -1,9 +1,9 @@
 import pytest
 from msgspec.structs import replace
 
+from gpudoctor.catalog.describe import describe
 from gpudoctor.explain import explain
-from gpudoctor.machine import InstalledTorch, Python
-from gpudoctor.probes.described import describe
+from gpudoctor.model.machine import InstalledTorch, Python
 
 _BACKENDS = {"cu": "cuda", "ro": "rocm", "xp": "xpu", "cp": "cpu", "vu": "vulkan"}
 

@@ -5,8 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from gpudoctor.explain import explain
-from gpudoctor.machine import DeviceNode, LastInstall, Nvidia
-from gpudoctor.machine.software import InstalledFramework
+from gpudoctor.model.machine import DeviceNode, InstalledFramework, LastInstall, Nvidia
 
 CASES = msgspec.toml.decode(Path(__file__).with_name("cases.toml").read_bytes())["case"]
 NO_HIP = "RuntimeError: No HIP GPUs are available"
@@ -91,7 +90,7 @@ def test_the_log_supplies_the_card_and_the_build(machine_of, catalog):
         "pytorch version: 2.8.0+cu128\nDevice: NVIDIA GeForce GTX 1070 : native\nno kernel image is available"
     )
     finding = explain(text, machine_of(), catalog)[0]
-    assert finding.title == "torch 2.8.0+cu128 cannot use the log's NVIDIA GPU (sm_61)"
+    assert finding.title == "torch 2.8.0+cu128 cannot use NVIDIA GeForce GTX 1070"
 
 
 def test_a_log_from_windows_is_not_judged_by_this_linux_machine(machine_of, catalog):
@@ -133,7 +132,7 @@ def test_a_proof_rules_out_missing_code_until_the_build_changes(machine_of, cata
         ("libcudnn.so.9: cannot open shared object file", "torch"),
     ],
 )
-def test_the_cure_installs_the_framework_of_the_log(text, framework, machine_of, catalog):
+def test_the_fix_installs_the_framework_of_the_log(text, framework, machine_of, catalog):
     assert f"`gpudoctor install {framework}`" in explain(text, machine_of(), catalog)[0].fix
 
 

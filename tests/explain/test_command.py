@@ -104,7 +104,7 @@ def test_wrong_usage(run, words, complaint):
 
 def test_a_guess_is_marked(run):
     _, out, _ = run("engine: cuInit returned 35", "--os", "linux")
-    assert "This wording is not known" in out
+    assert "This exact message is not known" in out
     assert "Possibly: " in out
     assert "`gpudoctor report`" in out
     assert json.loads(run("engine: cuInit returned 35", "--os", "linux", "--json")[1])["guessed"] is True

@@ -1,15 +1,16 @@
 import pytest
 
-from gpudoctor.diagnose.pages import pages
-from gpudoctor.errors import GpuDoctorError
-from gpudoctor.explain.database import load_errors, read_errors
+from gpudoctor.catalog.error_signatures import read_errors
+from gpudoctor.catalog.patterns import choices, phrases, satisfies_rule
+from gpudoctor.check.pages import pages
+from gpudoctor.db.load import load_catalog
+from gpudoctor.db.validate import validate_errors
 from gpudoctor.explain.log import Log
+from gpudoctor.explain.match import sightings
 from gpudoctor.explain.pages import page
-from gpudoctor.explain.phrases import choices, phrases
-from gpudoctor.explain.sightings import sightings
-from gpudoctor.explain.words import obeys
+from gpudoctor.model.errors import GpuDoctorError
 
-ERRORS = load_errors()
+ERRORS = load_catalog().errors
 SMALLEST = """
 [fault.slow]
 cause = "slow"
@@ -45,7 +46,7 @@ def test_a_signature_is_well_formed(signature):
         assert signature in [sighting.signature for sighting in sightings(Log(choices(pattern)[0]), ERRORS)]
     for rule in signature.words:
         example = " ".join(map(example_of, rule.split(" + ")))
-        assert obeys(next(ERRORS.vocabulary.passages(example)), rule), rule
+        assert satisfies_rule(next(ERRORS.vocabulary.passages(example)), rule), rule
 
 
 def test_every_fault_is_suspected_by_some_signature():
@@ -63,10 +64,18 @@ def test_the_findings_that_prove_a_fault_exist_and_share_its_cause(code):
     assert {pages()[proof].cause for proof in fault.check} == {fault.cause}
 
 
+def test_the_bundled_conditions_are_spelt_right():
+    assert ERRORS.conditions
+    validate_errors(load_catalog().directory / "errors")
+
+
 def test_pages():
-    assert page("mkl-too-new").evidence[-1] == "see https://github.com/open-mmlab/mmpretrain/issues/1900"
-    assert page("override-missing") == pages()["override-missing"]
-    assert page("no-such-code") is None
+    assert (
+        page("mkl-too-new", ERRORS, pages()).evidence[-1]
+        == "see https://github.com/open-mmlab/mmpretrain/issues/1900"
+    )
+    assert page("override-missing", ERRORS, pages()) == pages()["override-missing"]
+    assert page("no-such-code", ERRORS, pages()) is None
 
 
 @pytest.mark.parametrize(
@@ -86,7 +95,7 @@ def test_pages():
 def test_a_mistake_is_named(tmp_path, right, wrong, complaint):
     (tmp_path / "a.toml").write_text(SMALLEST.replace(right, wrong))
     with pytest.raises(GpuDoctorError, match=complaint):
-        read_errors(tmp_path)
+        validate_errors(tmp_path)
 
 
 def test_a_code_is_defined_once(tmp_path):

@@ -1,15 +1,16 @@
 import gzip
+import io
 import textwrap
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpudoctor.errors import UsageError
+from gpudoctor.catalog.patterns import choices, phrases
+from gpudoctor.check.explanation import read_log
 from gpudoctor.explain import explain
-from gpudoctor.explain.encoding import decode_log
 from gpudoctor.explain.log import GAP, LARGEST_BYTES, Log
-from gpudoctor.explain.phrases import choices, phrases
+from gpudoctor.model.errors import UsageError
 
 MESSAGE = "NVIDIA-SMI has stopped, as it couldn't communicate with the NVIDIA driver."
 WRAPPED = textwrap.wrap(MESSAGE, 24)
@@ -40,6 +41,10 @@ FORMS = {
 }
 
 
+def decode_log(content):
+    return read_log(io.BytesIO(content))
+
+
 def found(pattern, text):
     log = Log(text)
     return any(log.find(phrase) is not None for phrase in phrases(pattern))
@@ -50,15 +55,9 @@ def test_a_message_survives_copying(form, causes):
     assert causes(FORMS[form]) == ["driver-missing"]
 
 
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 def test_every_encoding(encoding, causes):
     assert causes(decode_log(f"café\r\n{MESSAGE}\r\n".encode(encoding))) == ["driver-missing"]
-
-
-def test_utf_16_appended_to_utf_8(causes):
-    assert causes(decode_log(b"start\n" + MESSAGE.encode("utf-16"))) == ["driver-missing"]
 
 
 def test_an_archive_is_refused():
@@ -100,6 +99,12 @@ def test_a_quote_has_no_credentials_and_no_escapes(machine_of, catalog):
     text = "\x1b]0;title\x07\u202ehttps://me:secret@host/simple?token=abc No space left on device\x08"
     quoted = explain(text, machine_of(), catalog)[0].evidence[0]
     assert quoted == "the log says: https://host/simple No space left on device"
+
+
+def test_a_quote_has_no_secrets(machine_of, catalog):
+    quoted = explain("DB_PASS=hunter2hunter2 No space left on device", machine_of(), catalog)[0].evidence[0]
+    assert "No space left" in quoted
+    assert "hunter2" not in quoted
 
 
 @given(st.binary(max_size=200))

@@ -1,7 +1,7 @@
 import pytest
 
+from gpudoctor.catalog.patterns import NEAR, Vocabulary, satisfies_rule
 from gpudoctor.explain.log import END
-from gpudoctor.explain.words import NEAR, Vocabulary, obeys
 
 LISTS = {"gpu": ["cuda", "@amd"], "amd": ["ROCm", "gfx #"], "gone": ["{not|isn't} found"]}
 RULE = "@gpu + @gone + !{tensor|shape}"
@@ -24,11 +24,11 @@ RULE = "@gpu + @gone + !{tensor|shape}"
     ],
 )
 def test_a_rule(line, expected):
-    assert any(obeys(terms, RULE) for terms in Vocabulary(LISTS, [RULE]).passages(line)) == expected
+    assert any(satisfies_rule(terms, RULE) for terms in Vocabulary(LISTS, [RULE]).passages(line)) == expected
 
 
 def test_a_list_may_not_hold_itself():
-    with pytest.raises(ValueError, match="holds itself"):
+    with pytest.raises(ValueError, match="includes itself"):
         Vocabulary({"a": ["@b"], "b": ["@a"]}, ["@a"])
 
 

@@ -3,7 +3,7 @@ import pytest
 
 @pytest.fixture
 def traps(world):
-    """AMD's build, with a stale numpy on its index, and namesakes of its packages on PyPI."""
+    """AMD's build, with a stale numpy on its index, and packages of the same names on PyPI."""
     world.publish_amd(more=["triton==3.7.0"])
     for index, origin in (("amd", "vendor"), ("pypi", "stranger")):
         world.publish(index, "triton", "3.7.0", files={"triton/__init__.py": f"origin = {origin!r}\n"})
@@ -21,7 +21,7 @@ def mirrored(world):
     """Runs a command with the vendors' indexes pointed at the loopback ones."""
 
     def run(command, *arguments, **keywords):
-        mirrors = (f"--mirror={host}={url}" for host, url in world.mirrors.items())
+        mirrors = world.mirror_options()
         return world.gpudoctor(command, *arguments, *mirrors, **keywords)
 
     return run

@@ -39,7 +39,7 @@ def tagged(path, tag):
     return path.rename(path.with_name(path.name.replace("py3-none-any", tag)))
 
 
-def test_the_whole_ladder_is_walked_offline(world, download):
+def test_every_route_is_tried_offline(world, download):
     world.publish_amd("segfault")
     world.publish_torch("pytorch/rocm7.2", "2.13.0+rocm7.2", "wrong", ["triton-rocm==3.7.0"])
     world.publish("pytorch/rocm7.2", "triton-rocm", "3.7.0")
@@ -60,7 +60,7 @@ def test_the_whole_ladder_is_walked_offline(world, download):
 
 
 @pytest.mark.heavy
-def test_namesakes_from_two_indexes_are_kept_apart(traps, download):
+def test_packages_of_one_name_from_two_indexes_are_kept_apart(traps, download):
     """pytorch.org is down, so PyPI's torch stands in under Vulkan, and brings PyPI's triton."""
     traps.publish_torch("pypi", "2.13.0", requires=["triton==3.7.0"], reports="2.13.0+cu130")
     traps.mirrors["https://download.pytorch.org/whl"] = CLOSED_PORT
@@ -189,7 +189,7 @@ def test_an_interrupted_run_is_resumed(world, download, how):
     big, asked = publish_big(world), serve_ranges(world)
     world.server.faults[big.name] = "stalled"
     partial = world.folder / "wheels/.unfinished" / f"{big.name}.part"
-    mirrors = (f"--mirror={host}={url}" for host, url in world.mirrors.items())
+    mirrors = world.mirror_options()
     with world.start("download", "wheels", *mirrors) as child:
         while child.poll() is None and not (partial.exists() and partial.stat().st_size > 100_000):
             time.sleep(0.02)
@@ -212,7 +212,7 @@ def test_a_wrong_hash_keeps_the_file_out_and_the_other_builds_in(world, download
 
 
 @pytest.mark.heavy
-def test_damage_is_mended_but_the_users_own_file_is_not_replaced(world, download):
+def test_damage_is_repaired_but_the_users_own_file_is_not_replaced(world, download):
     big = publish_big(world)
     copy, partial = (
         world.folder / "wheels" / big.name,

@@ -11,17 +11,18 @@ import msgspec
 import pytest
 from uv import find_uv_bin
 
-from gpudoctor.errors import GpuDoctorError
+from gpudoctor.catalog.describe import describe
 from gpudoctor.export import dockerfile, pyproject, requirements
-from gpudoctor.export.choice import Chooser
+from gpudoctor.export.choice import StackChooser
+from gpudoctor.export.containers import in_a_container
+from gpudoctor.index.settings import PYPI, Settings
 from gpudoctor.install.job import make_job
-from gpudoctor.install.origins import vendor_indexes
-from gpudoctor.install.settings import PYPI, Settings
-from gpudoctor.machine import Python
+from gpudoctor.model.errors import GpuDoctorError
+from gpudoctor.model.machine import Python
+from gpudoctor.model.request import Request
 from gpudoctor.plan import plan
-from gpudoctor.plan.request import Request
-from gpudoctor.plan.words import parse_requests
-from gpudoctor.probes.described import describe
+from gpudoctor.plan.requests import parse_requests
+from gpudoctor.resolve.vendor_indexes import vendor_indexes
 from tests.support.world import CLOSED_PORT
 
 TOOLS = {
@@ -57,7 +58,7 @@ def test_each_package_comes_from_the_right_index(traps, mirrored, tool):
 @pytest.mark.heavy
 def test_a_suffixed_build_needs_no_look_at_the_index(world, mirrored, tool):
     done = mirrored("export", "requirements", "torch==2.9.1", "torchvision", "--gpu", "GTX 1080", "--offline")
-    assert world.server.log == [] and "namesakes" not in done.stderr
+    assert world.server.log == [] and "PyPI's own" not in done.stderr
     world.publish_torch("pytorch/cu126", "2.9.1+cu126")
     world.publish_torchvision("pytorch/cu126", "0.24.1+cu126", "2.9.1")
     world.publish("pytorch/cu126", "numpy", "1.20.0")
@@ -73,7 +74,7 @@ def test_an_index_that_is_down_changes_no_choice(world, mirrored):
     assert [(s["backend"], s["origin"], s["resolved"]) for s in done["stacks"]] == [
         ("rocm", "planned", False)
     ]
-    assert "unchecked" in done.stderr and "namesakes" in done.stderr
+    assert "unchecked" in done.stderr and "PyPI's own" in done.stderr
     assert "s3cret" not in done.stdout + done.stderr
 
 
@@ -136,7 +137,7 @@ def test_a_reports_stand_in_uuids_and_names_do_no_harm(world):
 
 @pytest.mark.parametrize(
     "arguments",
-    [["yaml"], [], ["env", "--python-version", "three"], ["pyproject", "--shell", "fish"], ["env", "flask"]],
+    [["yaml"], [], ["env", "--python-version", "three"], ["pyproject", "--shell", "fish"], ["env", "torhc"]],
 )
 def test_wrong_usage(world, arguments):
     done = world.gpudoctor("export", *arguments, "--json")
@@ -178,11 +179,11 @@ def test_a_dockerfile_for_vulkan_brings_the_bridge_and_records_that_it_is_unprov
 
 def stack_for(machine, catalog, *words):
     job = make_job(machine, parse_requests(words, catalog, None)[0], Settings(), catalog)
-    return Chooser(job, False, False, lambda _: None, catalog).stack()
+    return StackChooser(job, False, False, lambda _: None, catalog).stack()
 
 
 def image_for(card, system, catalog, *words, python="3.12"):
-    machine = dockerfile.in_a_container(describe([card], system, Python(python), catalog), None)
+    machine = in_a_container(describe([card], system, Python(python), catalog), None)
     return dockerfile.render([stack_for(machine, catalog, *words)], machine, False, (), catalog)
 
 
@@ -254,8 +255,8 @@ def test_every_build_of_every_framework_takes_the_vendors_packages_from_the_vend
     seen = set()
     for card, framework, python in itertools.product(cards, catalog.db.framework, ("3.10", "3.12")):
         machine = describe([card], system, Python(python), catalog)
-        for rung in plan(machine, Request(framework=framework.name), catalog).ladder:
-            for candidate in rung:
+        for route in plan(machine, Request(framework=framework.name), catalog).routes:
+            for candidate in route:
                 build = candidate.build
                 pins = [] if build.on_pypi and not build.local else [pin.name for pin in candidate.pins]
                 expected = {name: candidate.index_of(name) for name in (*pins, *candidate.vendor_packages)}

@@ -6,14 +6,15 @@ import pytest
 from msgspec.structs import replace
 from uv import find_uv_bin
 
+from gpudoctor.catalog.describe import describe
 from gpudoctor.export import dockerfile
-from gpudoctor.export.choice import Chooser
+from gpudoctor.export.choice import StackChooser
+from gpudoctor.export.containers import in_a_container
+from gpudoctor.index.settings import Settings
 from gpudoctor.install.job import make_job
-from gpudoctor.install.settings import Settings
-from gpudoctor.machine import Intel, Nvidia, Python
+from gpudoctor.model.machine import Intel, Nvidia, Python
+from gpudoctor.model.request import Request
 from gpudoctor.plan import plan
-from gpudoctor.plan.request import Request
-from gpudoctor.probes.described import describe
 
 LLAMA = "https://abetlen.github.io/llama-cpp-python/whl"
 KIND = "import llama_cpp; print(llama_cpp.kind)"
@@ -78,17 +79,15 @@ def test_an_image_that_would_get_another_cuda_says_so(catalog):
     warnings = []
     for nvidia in (Nvidia(), Nvidia("ok", "550.120", "12.4")):
         job = make_job(replace(machine, nvidia=nvidia), Request(framework="llama-cpp"), Settings(), catalog)
-        stack = Chooser(job, False, False, print, catalog).stack()
+        stack = StackChooser(job, False, False, print, catalog).stack()
         warnings.append(len(dockerfile.render([stack], job.machine, True, (), catalog).warnings))
     assert warnings == [0, 1]
 
 
 def test_an_image_neither_needs_nor_has_the_hosts_runtimes(catalog):
     def backend(machine, framework):
-        job = make_job(
-            dockerfile.in_a_container(machine, None), Request(framework=framework), Settings(), catalog
-        )
-        return Chooser(job, False, False, print, catalog, in_image=True).stack().backend
+        job = make_job(in_a_container(machine, None), Request(framework=framework), Settings(), catalog)
+        return StackChooser(job, False, False, print, catalog, in_image=True).stack().backend
 
     arc, radeon = (describe([card], None, Python("3.12"), catalog) for card in ("Arc A770", "RX 7900 XTX"))
     assert backend(replace(arc, intel=Intel("no-loader")), "torch") == "xpu"

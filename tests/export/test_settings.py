@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpudoctor.install import settings
+from gpudoctor.index import settings
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
+from gpudoctor.catalog.describe import describe
 from gpudoctor.diagnose import diagnose
-from gpudoctor.machine import InstalledTorch, Nvidia, Python
-from gpudoctor.probes import frameworks, packages
-from gpudoctor.probes.described import describe
+from gpudoctor.environment import metadata
+from gpudoctor.model.machine import InstalledTorch, Nvidia, Python
+from gpudoctor.probes import frameworks
 
 BUILD_INFO = "tensorflow/python/platform/build_info.py"
 FOR_CUDA = {BUILD_INFO: "build_info = OrderedDict([('is_cuda_build', True), ('is_rocm_build', False)])"}
@@ -22,12 +23,12 @@ def findings(tmp_path, catalog):
         for path, text in dict(files).items():
             (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / path).write_text(text)
-        found = packages.find([tmp_path])
+        found = metadata.find_distributions([tmp_path])
         python = Python(
             "3.12.3",
             "venv",
             prefix=str(tmp_path),
-            packages={name: packages.version_of(info) for name, info in found.items()},
+            packages={name: metadata.version_of(info) for name, info in found.items()},
             frameworks=frameworks.probe(found, tmp_path, tmp_path, catalog),
             torch=torch,
         )
@@ -80,3 +81,15 @@ def test_the_systems_toolkit_serves_too(findings):
 )
 def test_beside_a_working_torch_a_cpu_build_is_no_error(findings, installed, expected):
     assert findings("RTX 4090", installed, torch=InstalledTorch("2.16.0+cu132", "cuda", "13.2")) == expected
+
+
+@pytest.mark.parametrize("variable", ["HSA_OVERRIDE_GFX_VERSION", "HSA_OVERRIDE_GFX_VERSION_1"])
+def test_an_override_for_the_cards_own_node_serves_too(findings, variable):
+    installed = "tensorflow-rocm=2.21.0+rocm10.2.0 rocm-sdk-core=10.2.0"
+    assert findings("RX 6700 XT", installed, variables={variable: "10.3.0"}) == []
+
+
+def test_a_wrong_override_is_reported_once(findings):
+    installed = "tensorflow-rocm=2.21.0+rocm10.2.0 rocm-sdk-core=10.2.0"
+    found = findings("RX 7900 XTX", installed, variables={"HSA_OVERRIDE_GFX_VERSION": "8.0.3"})
+    assert found == [("error", "override-harmful")]

@@ -123,7 +123,7 @@ def test_llama_cpp_compiles_and_passes(tmp_path, backend):
         pytest.skip("needs a C++ compiler, and for Vulkan glslc and the Vulkan and SPIR-V headers")
     if backend == "vulkan" and not has_recent_vulkan_headers():
         pytest.skip("needs newer Vulkan headers than Debian 12's; CXXFLAGS=-IFOLDER can point to them")
-    # ggml passes over a software device unless it is given by number.
+    # ggml skips a software device unless it is given by number.
     variables = {**ON_LAVAPIPE, "GGML_VK_VISIBLE_DEVICES": "0"} if backend == "vulkan" else {}
     arguments = ("install", "llama-cpp", "--from-source", "--backend", backend, "--yes", "--json")
     result = succeeding(*arguments, cwd=tmp_path, **variables)

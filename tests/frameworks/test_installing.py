@@ -8,9 +8,10 @@ import tarfile
 
 import pytest
 
-from gpudoctor.install import interpreters
-from gpudoctor.install.settings import OWN_CONSTRAINTS
-from gpudoctor.install.uv import UvError
+from gpudoctor.db.load import load_catalog
+from gpudoctor.environment.guard import read_guard
+from gpudoctor.probes import interpreters
+from gpudoctor.resolve.uv_errors import UvError
 
 pytestmark = pytest.mark.skipif(
     sys.version_info < (3, 11), reason="the wheels stand for releases that need 3.11"
@@ -49,7 +50,7 @@ def test_one_distribution_replaces_the_others_and_keeps_them_out(world):
     assert world.install("onnxruntime", "-r", "r.txt", "--no-verify").outcomes == [("vulkan", "passed")]
     assert world.packages() == {"onnxruntime-webgpu": "1.27.0", "numpy": "2.4.0", "rembg": "2.0"}
     assert world.python("import onnxruntime; print(onnxruntime.build)").stdout == "onnxruntime-webgpu\n"
-    assert "\nonnxruntime<0" in (world.prefix / OWN_CONSTRAINTS).read_text()
+    assert "onnxruntime" in read_guard(world.site_packages)["onnxruntime"].rivals
     assert world.gpudoctor("undo", "--yes").code == 0
     assert {k: v for k, v in world.snapshot().items() if "__pycache__" not in k} == before
 
@@ -63,8 +64,8 @@ def test_another_frameworks_application_does_not_overwrite_it(world):
     (world.folder / "r.txt").write_text("torch\nonnxruntime\n")
     assert world.install("-r", "r.txt", "--no-verify")["installed"]["framework"] == "torch"
     assert "onnxruntime" not in world.packages()
-    pins = (world.prefix / OWN_CONSTRAINTS).read_text()
-    assert "torch==2.13.0+cpu" in pins and "onnxruntime-webgpu==1.27.0" in pins
+    pins = [build.pins for build in read_guard(world.site_packages).values()]
+    assert pins == [{"onnxruntime-webgpu": "1.27.0"}, {"torch": "2.13.0+cpu"}]
 
 
 def test_a_failed_proof_changes_nothing_and_never_falls_to_the_cpu(world):
@@ -259,7 +260,7 @@ def test_a_failed_build_is_told_by_the_compilers_first_complaint(folder, complai
 
 
 def test_tensorflow_gets_amds_libraries_and_its_override_only_when_imported(world, tmp_path):
-    if not ((python := interpreters.find(["3.12"])) and shutil.which("cc")):
+    if not ((python := interpreters.find(["3.12"], load_catalog())) and shutil.which("cc")):
         pytest.skip("needs Python 3.12 and a C compiler")
     subprocess.run([python.executable, "-m", "venv", "--without-pip", world.prefix], check=True)
     library = tmp_path / "hip.so"

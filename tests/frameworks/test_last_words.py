@@ -3,10 +3,10 @@
 import pytest
 
 from gpudoctor import api
-from gpudoctor.catalog import load_catalog
-from gpudoctor.cli.install_views import show_result
-from gpudoctor.machine import Python
-from gpudoctor.probes.described import describe
+from gpudoctor.catalog.describe import describe
+from gpudoctor.cli.views.install import show_result
+from gpudoctor.db.load import load_catalog
+from gpudoctor.model.machine import Python
 
 
 @pytest.fixture
@@ -15,7 +15,7 @@ def said(tmp_path, capsys):
         machine = describe(["RX 580"], "windows", Python("3.12"), load_catalog())
         candidate = api.plan(framework, machine=machine, local=False).candidates[0]
         installed = api.Installed(candidate, proof, "2026-12-25", True)
-        show_result(api.Installation(tmp_path, None, (installed,), (), (), ()), None)
+        show_result(api.Installation(tmp_path, None, (installed,), (), (), ()), None, load_catalog())
         return " ".join(capsys.readouterr().out.split())
 
     return after

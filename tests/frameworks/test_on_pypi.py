@@ -7,15 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from uv import find_uv_bin
 
-from gpudoctor.catalog import load_catalog
 from gpudoctor.catalog.builds import builds_for
-from gpudoctor.catalog.frameworks import families
-from gpudoctor.machine import Machine, Python, System
+from gpudoctor.catalog.describe import describe
+from gpudoctor.catalog.frameworks import frameworks_by_name
+from gpudoctor.db.load import load_catalog
+from gpudoctor.model.machine import Machine, Python, System
+from gpudoctor.model.request import Request
+from gpudoctor.model.versions import within
 from gpudoctor.plan.candidate import make_candidate
 from gpudoctor.plan.fit import Fit, fit
-from gpudoctor.plan.request import Request
-from gpudoctor.probes.described import describe
-from gpudoctor.versions import within
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(3000)]
 
@@ -47,7 +47,11 @@ def cases(framework, platform):
                 candidate = make_candidate(build, served, Request(framework=framework), machine, CATALOG)
                 pins = [pin.requirement(pin.version) for pin in candidate.pins if build.on_pypi]
                 if pins or (build.span.requires and not build.companions):
-                    newest[build.line.name, python, bool(served)] = (python, *pins, *candidate.others)
+                    newest[build.line.name, python, bool(served)] = (
+                        python,
+                        *pins,
+                        *candidate.other_requirements,
+                    )
     return set(newest.values())
 
 
@@ -68,7 +72,12 @@ def problem(platform, python, *requirements):
 
 @pytest.mark.parametrize(
     ("framework", "platform"),
-    [(name, platform) for name in families(CATALOG) for platform in PLATFORMS if cases(name, platform)],
+    [
+        (name, platform)
+        for name in frameworks_by_name(CATALOG)
+        for platform in PLATFORMS
+        if cases(name, platform)
+    ],
 )
 def test_it_resolves(framework, platform):
     wanted = sorted(cases(framework, platform))

@@ -7,17 +7,17 @@ from msgspec.structs import replace
 from packaging.requirements import Requirement
 
 from gpudoctor import api
-from gpudoctor.catalog import load_catalog
-from gpudoctor.catalog.frameworks import families
-from gpudoctor.diagnose.prospects import before_install
-from gpudoctor.errors import UsageError
-from gpudoctor.machine import Amd, InstalledTorch, Nvidia, Python
+from gpudoctor.catalog.describe import describe
+from gpudoctor.catalog.frameworks import frameworks_by_name
+from gpudoctor.db.load import load_catalog
+from gpudoctor.diagnose.preflight import preflight_findings
+from gpudoctor.model.errors import UsageError
+from gpudoctor.model.machine import Amd, InstalledTorch, Nvidia, Python
+from gpudoctor.model.request import Request
 from gpudoctor.plan import plan
 from gpudoctor.plan.pythons import better_python
-from gpudoctor.plan.request import Request
-from gpudoctor.plan.together import harmonise
-from gpudoctor.plan.words import parse_requests
-from gpudoctor.probes.described import describe
+from gpudoctor.plan.requests import parse_requests
+from gpudoctor.plan.shared_runtime import align_runtimes
 
 CATALOG = load_catalog()
 OLD_CUDNN = "nvidia-cudnn-cu12==9.10.2.21"
@@ -27,14 +27,14 @@ def machine_with(card, os=None, python="3.12", **fields):
     return replace(describe([card], os, Python(python), CATALOG), **fields)
 
 
-def ladders(machine, *words):
-    requests = harmonise(machine, parse_requests(words, CATALOG), CATALOG)
+def rankings(machine, *words):
+    requests = align_runtimes(machine, parse_requests(words, CATALOG), CATALOG)
     return [[c.as_json() for c in plan(machine, request, CATALOG).candidates] for request in requests]
 
 
 def obstacles(machine, *words):
-    requests = harmonise(machine, parse_requests(words, CATALOG), CATALOG)
-    return [f for r in requests for f in before_install(machine, r, plan(machine, r, CATALOG), CATALOG)]
+    requests = align_runtimes(machine, parse_requests(words, CATALOG), CATALOG)
+    return [f for r in requests for f in preflight_findings(machine, r, plan(machine, r, CATALOG), CATALOG)]
 
 
 @pytest.mark.parametrize(("framework", "card", "os", "python", "backends", "first"), [
@@ -77,14 +77,14 @@ def obstacles(machine, *words):
     ("llama-cpp", "RX 580", "linux", "3.12", "vulkan", ["llama-cpp-python==0.3.38"]),
     ("llama-cpp", "Apple M1", "macos", "3.12", "mps", ["llama-cpp-python==0.3.38"]),
 ])  # fmt: skip
-def test_the_ladder(framework, card, os, python, backends, first):
-    (ladder,) = ladders(machine_with(card, os, python), framework)
-    assert [candidate["backend"] for candidate in ladder] == [*backends.split(), "cpu"]
-    assert ladder[0]["requirements"][0] == first[0] and set(first) <= set(ladder[0]["requirements"])
+def test_the_ranking(framework, card, os, python, backends, first):
+    (ranked,) = rankings(machine_with(card, os, python), framework)
+    assert [candidate["backend"] for candidate in ranked] == [*backends.split(), "cpu"]
+    assert ranked[0]["requirements"][0] == first[0] and set(first) <= set(ranked[0]["requirements"])
 
 
 def test_tensorflow_on_rdna_2_is_an_unofficial_candidate_with_a_way_out():
-    first = ladders(machine_with("RX 6700 XT"), "tensorflow")[0][0]
+    first = rankings(machine_with("RX 6700 XT"), "tensorflow")[0][0]
     assert (first["env"], first["confidence"]) == ({"HSA_OVERRIDE_GFX_VERSION": "10.3.0"}, "guess")
     assert "rocm-sdk-device-gfx1030" in first["requirements"]
     assert first["indexes"]["rocm"] == "https://stable.repo.amd.com/rocm/whl-next"
@@ -94,13 +94,13 @@ def test_tensorflow_on_rdna_2_is_an_unofficial_candidate_with_a_way_out():
 @pytest.mark.parametrize("framework", ["jax", "onnxruntime", "llama-cpp"])
 def test_an_older_driver_gets_cuda_12(framework):
     machine = machine_with("RTX 4090", nvidia=Nvidia("ok", "550.54.14", "12.4"))
-    assert "CUDA 12" in ladders(machine, framework)[0][0]["name"]
+    assert "CUDA 12" in rankings(machine, framework)[0][0]["name"]
 
 
 @pytest.mark.parametrize(("rocm", "backend"), [(None, "vulkan"), ("6.4.1", "vulkan"), ("7.2.0", "rocm")])
 def test_a_build_for_the_systems_rocm_needs_it(rocm, backend):
     machine = machine_with("RX 7900 XTX", described=False, amd=Amd(rocm=rocm))
-    assert ladders(machine, "llama-cpp")[0][0]["backend"] == backend
+    assert rankings(machine, "llama-cpp")[0][0]["backend"] == backend
 
 
 def test_source_is_built_only_on_request():
@@ -119,14 +119,14 @@ def test_without_a_prebuilt_wheel_the_source_build_is_named():
 
 
 def test_jax_on_amd_is_unofficial_in_wsl_and_needs_a_jaxlib_that_knows_rocm_10():
-    assert ladders(machine_with("RX 7900 XTX", "wsl"), "jax")[0][0]["confidence"] == "guess"
-    assert [c["backend"] for c in ladders(machine_with("RX 7900 XTX"), "jax==0.10.2")[0]] == ["cpu"]
+    assert rankings(machine_with("RX 7900 XTX", "wsl"), "jax")[0][0]["confidence"] == "guess"
+    assert [c["backend"] for c in rankings(machine_with("RX 7900 XTX"), "jax==0.10.2")[0]] == ["cpu"]
 
 
 def test_keras_passes_over_torchs_directml_but_not_tensorflows():
     machine = machine_with("RX 580", "windows", "3.10")
-    assert [c["backend"] for c in ladders(machine, "keras", "torch")[0]] == ["vulkan", "cpu"]
-    assert [c["backend"] for c in ladders(machine, "keras", "tensorflow")[0]] == ["directml", "cpu"]
+    assert [c["backend"] for c in rankings(machine, "keras", "torch")[0]] == ["vulkan", "cpu"]
+    assert [c["backend"] for c in rankings(machine, "keras", "tensorflow")[0]] == ["directml", "cpu"]
 
 
 @pytest.mark.parametrize(
@@ -179,10 +179,12 @@ def test_no_python_is_offered_that_costs_another_framework_its_route():
 
 
 def test_frameworks_are_held_to_one_cuda_major():
-    firsts = [ladder[0] for ladder in ladders(machine_with("RTX 4090"), "jax", "tensorflow", "torch", "ort")]
+    firsts = [ranked[0] for ranked in rankings(machine_with("RTX 4090"), "jax", "tensorflow", "torch", "ort")]
     assert [first["framework"] for first in firsts] == ["torch", "tensorflow", "jax", "onnxruntime"]
     assert all("CUDA 12" in first["name"] for first in firsts)
-    assert all("CUDA 13" in ladder[0]["name"] for ladder in ladders(machine_with("RTX 4090"), "jax", "torch"))
+    assert all(
+        "CUDA 13" in ranked[0]["name"] for ranked in rankings(machine_with("RTX 4090"), "jax", "torch")
+    )
 
 
 def test_a_clash_that_no_build_avoids_stops_the_install_and_advises_a_split():
@@ -196,7 +198,7 @@ def test_an_installed_framework_decides_the_major():
     assert "gpudoctor install torch tensorflow" in obstacles(machine, "tensorflow")[0].fix
     assert not obstacles(machine, "torch", "tensorflow")
     older = replace(python, torch=InstalledTorch("2.14.1+cu126", "cuda", "12.6"))
-    assert "CUDA 12" in ladders(replace(machine, python=older), "jax")[0][0]["name"]
+    assert "CUDA 12" in rankings(replace(machine, python=older), "jax")[0][0]["name"]
 
 
 @pytest.mark.parametrize(
@@ -227,12 +229,12 @@ def test_a_wrong_word_is_refused(word):
     st.sampled_from(sorted(CATALOG.archs)),
     st.sampled_from(["linux", "windows", "wsl"]),
     st.sampled_from(["3.10", "3.12", "3.14"]),
-    st.sets(st.sampled_from(list(families(CATALOG))), min_size=2, max_size=3),
+    st.sets(st.sampled_from(list(frameworks_by_name(CATALOG))), min_size=2, max_size=3),
 )
 def test_every_plan_is_pinned_and_shares_one_runtime(arch, os, python, names):
     machine = machine_with((CATALOG.archs[arch].products or [arch])[0], os, python)
     runtimes = {}
-    for request in harmonise(machine, parse_requests(sorted(names), CATALOG), CATALOG):
+    for request in align_runtimes(machine, parse_requests(sorted(names), CATALOG), CATALOG):
         result = plan(machine, request, CATALOG)
         for candidate in result.candidates:
             first, *_ = map(Requirement, candidate.as_json()["requirements"])

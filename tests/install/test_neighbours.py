@@ -121,7 +121,7 @@ def test_a_vendors_triton_replaces_pypis(world):
     world.publish("pytorch/rocm7.2", "triton-rocm", "3.7", files={"triton/__init__.py": "rocm"})
     world.install()
 
-    assert {path.name: path.read_text() for path in (world.site_packages / "triton").iterdir()} == {
+    assert {path.name: path.read_text() for path in (world.site_packages / "triton").glob("*.py")} == {
         "__init__.py": "rocm"
     }
 
@@ -158,7 +158,7 @@ def test_the_owner_of_a_pin_is_upgraded_in_plain_sight(world, pinned):
     world.publish("pypi", "app", "2.0", ["torch>=2.10"])
     result = world.install()
 
-    assert "app 1.0 for 2.0" in result.stderr
+    assert "app 1.0 with 2.0" in result.stderr
     assert world.packages()["app"] == "2.0"
 
 

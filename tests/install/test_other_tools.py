@@ -41,6 +41,19 @@ def test_a_conda_forge_environment(world):
     assert world.snapshot() == before
 
 
+def test_conda_forges_real_torch_is_proved_and_kept(world):
+    conda = shutil.which("micromamba") or shutil.which("conda") or pytest.skip("needs micromamba or conda")
+    packages = ["python=3.12", "pytorch=2.13.0=cpu_generic*", "numpy"]
+    subprocess.run(
+        [conda, "create", "-q", "-y", "-p", world.prefix, "-c", "conda-forge", *packages], check=True
+    )
+    world.variables["CONDA_PREFIX"] = str(world.prefix)
+    assert "conda remove pytorch" in world.gpudoctor("check", "--json")["findings"][0]["fix"]
+    result = world.install("--backend", "cpu")
+
+    assert (result.outcomes, result["installed"]["changes"]) == ([("cpu", "passed")], {}), result
+
+
 def test_a_virtualenv(world, tools):
     subprocess.run([tools / "virtualenv", "-q", world.prefix], check=True)
     world.publish_amd()

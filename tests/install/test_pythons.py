@@ -4,12 +4,13 @@ import sys
 
 import pytest
 
-from gpudoctor.install import interpreters
-from gpudoctor.machine import Python
+from gpudoctor.catalog.describe import describe
+from gpudoctor.db.load import load_catalog
+from gpudoctor.model.machine import Python
 from gpudoctor.plan import plan
 from gpudoctor.plan.pythons import better_python
-from gpudoctor.plan.words import parse_requests
-from gpudoctor.probes.described import describe
+from gpudoctor.plan.requests import parse_requests
+from gpudoctor.probes import interpreters
 from tests.support.machines import put
 from tests.support.world import CLOSED_PORT
 
@@ -58,7 +59,9 @@ def test_interpreters_are_found_behind_a_broken_shim(folder, tmp_path, monkeypat
     (tmp_path / folder).mkdir(parents=True)
     (tmp_path / folder / f"python{OWN}").symlink_to(sys._base_executable)
 
-    assert interpreters.find(["3.1", OWN]).executable == str(tmp_path / folder / f"python{OWN}")
+    assert interpreters.find(["3.1", OWN], load_catalog()).executable == str(
+        tmp_path / folder / f"python{OWN}"
+    )
 
 
 @pytest.fixture

@@ -6,10 +6,11 @@ import msgspec
 import pytest
 from uv import find_uv_bin
 
-from gpudoctor.errors import UsageError
-from gpudoctor.install.project import pyproject_diff
-from gpudoctor.install.receipt import Receipt
+from gpudoctor.db.load import load_catalog
+from gpudoctor.environment.receipt import Receipt
+from gpudoctor.install.pyproject import pyproject_diff
 from gpudoctor.install.requirements import read_requirements
+from gpudoctor.model.errors import UsageError
 from tests.support.machines import put
 from tests.support.wheels import IndexServer
 from tests.support.world import CLOSED_PORT
@@ -184,7 +185,7 @@ def test_the_diff_for_a_uv_project_keeps_the_build_through_a_sync(world):
     world.publish_amd()
     world.publish_torch("pypi", "2.16.0")
     project = '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.10"\n'
-    project += 'dependencies = [\n    "torch",  # ours\n    "numpy",\n]\n\n[tool.uv]\npackage = false'
+    project += 'dependencies = [\n    "torch>=2.4",  # ours\n    "numpy",\n]\n\n[tool.uv]\npackage = false'
     put(world.folder, "pyproject.toml", project)
     world.make_venv()
     result = world.install()
@@ -199,7 +200,7 @@ def test_the_diff_for_a_uv_project_keeps_the_build_through_a_sync(world):
     subprocess.run(sync, cwd=world.folder, env=world.variables, check=True)
 
     assert world.packages() == installed
-    assert "# ours" in (world.folder / "pyproject.toml").read_text()
+    assert '"torch>=2.4",  # ours' in (world.folder / "pyproject.toml").read_text()
     assert (world.site_packages / "_gpudoctor.pth").exists()
 
 
@@ -210,18 +211,22 @@ def test_the_diff_for_a_poetry_project(tmp_path):
     }
     receipt = Receipt("", "", "vulkan", candidate, {"torch": "", "torchvulkan": ""}, "", True, "")
     put(tmp_path, "pyproject.toml", '[project]\nname = "plain"')
-    assert pyproject_diff(tmp_path, receipt) is None
+    assert pyproject_diff(tmp_path, load_catalog(), receipt) is None
 
     put(tmp_path, "pyproject.toml", '[tool.poetry.dependencies]\npython = "^3.11"\ntorch = "^2.1"')
     subprocess.run(
-        ["git", "apply", "-"], input=pyproject_diff(tmp_path, receipt), text=True, cwd=tmp_path, check=True
+        ["git", "apply", "-"],
+        input=pyproject_diff(tmp_path, load_catalog(), receipt),
+        text=True,
+        cwd=tmp_path,
+        check=True,
     )
     assert msgspec.toml.decode((tmp_path / "pyproject.toml").read_text())["tool"]["poetry"] == {
         "dependencies": {
             "python": "^3.11",
-            "torch": {"version": "2.13.0+cpu", "source": "torch-build"},
+            "torch": {"version": "^2.1", "source": "torch-build"},
             "torchvulkan": {"version": "0.2.1"},
         },
         "source": [{"name": "torch-build", "url": "https://example.org/cpu", "priority": "explicit"}],
     }
-    assert pyproject_diff(tmp_path, receipt) is None
+    assert pyproject_diff(tmp_path, load_catalog(), receipt) is None

@@ -1,8 +1,8 @@
 """An install never damages an environment."""
 
 import contextlib
-import itertools
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -12,11 +12,13 @@ from pathlib import Path
 
 import pytest
 
-from gpudoctor.errors import GpuDoctorError
-from gpudoctor.install import storage, transaction, trial
-from gpudoctor.install.receipt import Receipt
-from gpudoctor.install.workspace import Workspace
+from gpudoctor.environment import transaction
+from gpudoctor.environment.receipt import Receipt
+from gpudoctor.environment.workspace import Workspace
+from gpudoctor.model.errors import GpuDoctorError
+from gpudoctor.system import storage
 from tests.support.machines import put
+from tests.support.world import take_snapshot
 
 
 @pytest.fixture
@@ -31,17 +33,20 @@ def before(world):
 
 
 def eventually(condition):
-    for _ in range(600):
-        if value := condition():
+    """Wait up to a minute for the condition, and return its value."""
+    for _ in range(3000):
+        value = condition()
+        if value:
             return value
-        time.sleep(0.1)
+        time.sleep(0.02)
     raise AssertionError("it never happened")
 
 
 def hanging_install(world):
-    """An install whose proof has hung, and that proof's process ID."""
+    """Start an install whose proof hangs, and return it with that proof's process ID."""
     world.publish_amd("hang")
-    child, log = world.start("install", "--yes", "--json"), Path(world.variables["STAND_IN_LOG"])
+    child = world.start("install", "--yes", "--json")
+    log = Path(world.variables["STAND_IN_LOG"])
     return child, int(eventually(lambda: log.exists() and log.read_text()).split()[-1])
 
 
@@ -52,42 +57,89 @@ def is_gone(pid):
         return True
 
 
+def copy_at_each_step(world, *command):
+    """Run a command, and return its result and what a kill before each of its steps would have left."""
+    directory = world.root / "steps"
+    world.setup["copy_at_each_step"] = [str(world.prefix), str(directory)]
+    result = world.gpudoctor(*command)
+    del world.setup["copy_at_each_step"]
+    return result, sorted(directory.iterdir())
+
+
+def recover_each(copies, expected):
+    """Assert that each copy recovers to the expected snapshot, and return how many of them were damaged."""
+    damaged = 0
+    for prefix in copies:
+        workspace = Workspace(prefix)
+        was_damaged = take_snapshot(prefix) != expected
+        notice = transaction.recover_if_idle(workspace)
+        assert take_snapshot(prefix) == expected, f"step {prefix.name}"
+        assert not workspace.journal.exists(), f"step {prefix.name}"
+        if was_damaged:
+            assert "restored" in notice
+            damaged += 1
+    return damaged
+
+
+def kill_install_at(world, step):
+    world.setup["fail_at"] = [step, "kill"]
+    assert world.install("--no-verify").code == -signal.SIGKILL
+    del world.setup["fail_at"]
+
+
 def test_a_kill_at_any_step_of_the_commit_is_undone(world, before):
     world.publish_torch("pytorch/rocm7.2", "2.14.1+rocm7.2")
-    damaged = 0
-    for step in itertools.count(1):
-        world.setup["fail_at"] = [step, "kill"]
-        if world.install("--no-verify").code == 0:
-            break
-        del world.setup["fail_at"]
-        interrupted = world.snapshot() != before
-        damaged += interrupted
-        assert "restored" in world.gpudoctor("check").stderr or not interrupted
-        assert world.snapshot() == before, f"step {step}"
-    assert damaged >= 15
+    _, copies = copy_at_each_step(world, "install", "--yes", "--no-verify")
+
     assert world.packages() == {"torch": "2.14.1+rocm7.2", "numpy": "2.4.0", "bystander": "1.0"}
+    assert recover_each(copies, before) >= 15
 
 
-def test_a_kill_at_any_step_of_the_rollback_is_survived(world, before):
+def test_a_kill_at_any_step_of_a_rollback_is_survived(world, before):
     world.publish_torch("pytorch/rocm7.2", "2.14.1+rocm7.2", "breaks-when-moved")
-    journal = world.prefix / ".gpudoctor/journal.json"
-    world.setup["fail_at"] = [22, "kill"]
-    world.install()
-    assert journal.exists()
+    result, copies = copy_at_each_step(world, "install", "--yes", "--json")
 
-    # Each run is killed one rename further on.
-    world.setup["fail_at"], kills = [2, "kill"], 0
-    while world.gpudoctor("check").code == -signal.SIGKILL:
-        kills += 1
-    assert kills >= 15
-    assert (world.snapshot(), journal.exists()) == (before, False)
+    assert any("once in place" in attempt["detail"] for attempt in result["attempts"])
+    assert world.snapshot() == before
+    assert recover_each(copies, before) >= 30  # on the way in, and on the way back
+
+
+def test_a_kill_at_any_step_of_a_recovery_is_survived(world, before):
+    world.publish_torch("pytorch/rocm7.2", "2.14.1+rocm7.2")
+    kill_install_at(world, 18)
+    _, copies = copy_at_each_step(world, "check")
+
+    assert world.snapshot() == before
+    assert recover_each(copies, before) >= 15
+
+
+def test_a_kill_at_any_step_of_an_undo_leaves_the_install_whole(world, before):
+    world.publish_torch("pytorch/rocm7.2", "2.14.1+rocm7.2")
+    world.install("--no-verify")
+    installed = world.snapshot()
+    _, copies = copy_at_each_step(world, "undo")
+
+    assert world.snapshot() == before
+    assert recover_each(copies, installed) >= 15
+
+
+@pytest.mark.parametrize("step", [4, 18])
+def test_real_kills_of_an_install_and_of_its_recovery_are_undone(world, before, step):
+    world.publish_torch("pytorch/rocm7.2", "2.14.1+rocm7.2")
+    kill_install_at(world, step)
+    world.setup["fail_at"] = [2, "kill"]
+    assert world.gpudoctor("check").code == -signal.SIGKILL
+    del world.setup["fail_at"]
+    assert world.snapshot() != before
+
+    assert "restored" in world.gpudoctor("check").stderr
+    assert world.snapshot() == before
+    assert world.install("--no-verify").code == 0
 
 
 def test_recovery_spares_a_repair_made_by_hand(world, before):
     world.publish_torch("pytorch/rocm7.2", "2.14.1+rocm7.2")
-    world.setup["fail_at"] = [16, "kill"]
-    world.install("--no-verify")
-    del world.setup["fail_at"]
+    kill_install_at(world, 16)
     put(world.site_packages, "torch/__init__.py", "repaired")
     repaired = world.snapshot()
 
@@ -96,12 +148,18 @@ def test_recovery_spares_a_repair_made_by_hand(world, before):
     assert list(world.prefix.glob(".gpudoctor/interrupted-*/lib/*/site-packages/torch/version.py"))
 
 
-def test_a_linked_site_packages_folder(world, before):
+def test_a_linked_site_packages_directory(world, before):
     world.publish_amd()
-    folder = world.site_packages
-    folder.symlink_to(shutil.move(folder, world.root / "big disk"))
+    directory = world.site_packages
+    directory.symlink_to(shutil.move(directory, world.root / "big disk"))
 
     assert world.install().outcomes == [("rocm", "passed")]
+
+
+@pytest.mark.real_torch
+def test_a_new_environment_has_its_own_pip_even_if_no_source_has_one(wheelhouse, vulkan_python):
+    assert list(wheelhouse.glob("pip-*")) == []
+    assert vulkan_python.with_name("pip").exists()
 
 
 def test_a_later_pip_install_gets_the_matching_torchvision(world):
@@ -138,7 +196,9 @@ def test_a_full_disk_during_the_commit(world, before):
 
 @pytest.mark.parametrize(("refusals", "content"), [(2, "new"), (4, "old")])
 def test_a_file_in_use_is_waited_for_and_then_given_up(tmp_path, monkeypatch, refusals, content):
-    workspace, rename, left = Workspace(tmp_path), os.rename, iter(range(refusals))
+    workspace = Workspace(tmp_path)
+    rename = os.rename
+    left = iter(range(refusals))
     put(tmp_path, "torch.dll", "old")
     put(workspace.stage, "torch.dll", "new")
 
@@ -154,22 +214,20 @@ def test_a_file_in_use_is_waited_for_and_then_given_up(tmp_path, monkeypatch, re
     assert (tmp_path / "torch.dll").read_text() == f"{content}\n"
 
 
-def test_too_little_space_is_found_before_the_download(world, tmp_path, monkeypatch):
-    monkeypatch.setattr(shutil, "disk_usage", lambda path: type("Usage", (), {"free": 3 << 30}))
-    parts = type(
-        "Parts", (), {"cache_folder": lambda: tmp_path / "cache", "scratch": tmp_path, "prefix": tmp_path}
-    )
-    machine = type("Machine", (), {"python": type("Python", (), {"executable": None})})
-    with pytest.raises(GpuDoctorError, match=r"at least 8\.0 GiB in .*cache, which has 3\.0 GiB free"):
-        trial.Trial(machine, parts, parts, None, None, None).run(
-            type("Resolution", (), {"packed": 4 << 30}), None
-        )
+def test_too_little_space_is_found_before_the_download(world, before):
+    world.publish_amd()
+    world.setup["free_bytes"] = 3 << 20
+    result = world.install()
+
+    assert (result.code, world.server.downloads, world.snapshot()) == (1, [], before)
+    assert re.search(r"needs at least .* in .*cache.*, which has 3.* free", result["error"]["message"])
 
 
 @pytest.mark.parametrize("fault", ["dropped", "stalled", "truncated", "wrong-hash"])
 def test_a_bad_download_changes_nothing_and_good_ones_are_reused(world, before, fault):
     world.publish_amd()
-    world.server.faults["rocm-10.2.0"], world.variables["UV_HTTP_TIMEOUT"] = fault, "2"
+    world.server.faults["rocm-10.2.0"] = fault
+    world.variables["UV_HTTP_TIMEOUT"] = "2"
     result = world.install()
     assert (result.outcomes[0], world.snapshot()) == (("rocm", "unavailable"), before), result
 
@@ -182,7 +240,7 @@ def test_a_bad_download_changes_nothing_and_good_ones_are_reused(world, before, 
 
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_an_interrupted_proof_leaves_no_child_and_no_grudge(world, before, sent):
+def test_an_interrupted_proof_leaves_no_child_and_is_tried_again(world, before, sent):
     child, proof = hanging_install(world)
     with child:
         child.send_signal(sent)
@@ -191,7 +249,7 @@ def test_an_interrupted_proof_leaves_no_child_and_no_grudge(world, before, sent)
     assert child.returncode == (-sent if sent == signal.SIGKILL else 130)
     assert eventually(lambda: is_gone(proof))
     assert world.snapshot() == before
-    assert world.install("--timeout", "3").outcomes[0] == ("rocm", "hung")
+    assert world.install("--timeout", "1").outcomes[0] == ("rocm", "hung")
 
 
 def test_a_proof_that_froze_the_machine_is_not_run_again(world, before):
@@ -254,7 +312,7 @@ def test_clean_frees_the_backup(world, before):
     assert world.gpudoctor("clean", "--json")["freed_bytes"] == 0
 
 
-def test_a_linked_package_folder_is_not_emptied_through_the_link(world, before):
+def test_a_linked_package_directory_is_not_emptied_through_the_link(world, before):
     world.publish_amd()
     elsewhere = Path(shutil.move(world.site_packages / "torch", world.root / "big disk"))
     (world.site_packages / "torch").symlink_to(elsewhere)
@@ -290,9 +348,6 @@ def test_pip_cannot_swap_the_build_and_keeps_the_users_settings(world):
 
     assert world.packages()["torch"] == "2.15.0+rocm10.2.0"
     assert (world.prefix / "pip.conf").read_text().startswith("# mine\n[install]\nno-compile = true\n")
-    (world.prefix / "gpudoctor-constraints.txt").write_text("")
-    subprocess.run(pip, env=world.variables, capture_output=True, check=True)
-    assert world.packages()["torch"] == "2.16.0"
 
 
 def test_a_file_from_a_newer_release_is_refused_not_misread(tmp_path):

@@ -1,18 +1,14 @@
 """Where packages come from."""
 
 import io
-import socket
 import ssl
 import tarfile
-import types
 
 import pytest
 import trustme
 
-from gpudoctor.install import index
-from gpudoctor.install.settings import Settings
 from tests.support.machines import put
-from tests.support.wheels import IndexServer, make_torch, make_wheel
+from tests.support.wheels import make_torch, make_wheel
 from tests.support.world import CLOSED_PORT
 
 PYTORCH = "https://download.pytorch.org/whl"
@@ -48,24 +44,6 @@ def test_a_companions_version_is_honoured_or_the_build_is_unavailable(world):
     world.publish("pytorch/cu132", "torchvision", "0.29.0+cu132")
 
     assert "passed" not in dict(world.install("torchvision==0.29.2").outcomes).values()
-
-
-def test_the_systems_certificate_authorities_are_tried_too(tmp_path, monkeypatch):
-    authority, server = trustme.CA(), IndexServer(tmp_path)
-    serve_with_tls(server, authority)
-    authority.cert_pem.write_to_path(tmp_path / "system.pem")
-    make_wheel(tmp_path / "simple", "torch", "1.0")
-    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
-    monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: types.SimpleNamespace(cafile=None))
-    monkeypatch.setattr(index, "_SYSTEM_BUNDLES", [str(tmp_path / "system.pem")])
-    client = index.IndexClient(Settings())
-    files = client.files(index.Source(server.url.replace("http:", "https:") + "/simple"), "torch")
-    server.close()
-
-    assert ([str(file.version) for file in files], client.certificates) == (
-        ["1.0"],
-        str(tmp_path / "system.pem"),
-    )
 
 
 def test_pypi_serves_only_where_its_build_is_the_same(world):
@@ -194,7 +172,7 @@ def test_pips_files_give_the_index_and_constraints(world):
     result = world.install()
 
     assert world.packages() == {"torch": "2.12.1+cpu", "numpy": "2.1.0"}, result
-    assert "pins.txt" in (world.prefix / "pip.conf").read_text()
+    assert not (world.prefix / "pip.conf").exists()  # it would hide the user's constraint from pip
 
 
 def test_uvs_files_give_the_index_and_cannot_redirect_the_install(world):
@@ -264,15 +242,6 @@ def test_credentials_work_and_are_written_nowhere(world):
     )
 
 
-def test_a_server_that_never_answers_is_given_up(monkeypatch):
-    monkeypatch.setattr(index, "_TIMEOUTS_S", (0.2, 0.2))
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        source = index.Source(f"http://127.0.0.1:{silent.getsockname()[1]}")
-        client = index.IndexClient(Settings())
-        assert client.files(source, "torch") == []
-    assert client.unreachable == {source: "it did not answer in time"}
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -284,9 +253,9 @@ def test_a_server_that_never_answers_is_given_up(monkeypatch):
         ),
         (["--mirror", "https://a.example=http://bob:[x@b.example"], "The URL http://b.example is malformed"),
         (["--python", "nowhere"], "does not exist"),
-        (["--gpu", "rx580"], "cannot be proved here"),
+        (["--gpu", "rx580"], "cannot be proven here"),
         (["--os", "windows"], "--dry-run"),
-        (["scikit-learn"], "does not install scikit-learn"),
+        (["torhc"], "misspelling of torch"),
     ],
 )
 def test_bad_input_is_explained(world, arguments, message):

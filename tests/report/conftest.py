@@ -4,7 +4,8 @@ import types
 
 import pytest
 
-from gpudoctor.cli import application, output
+from gpudoctor.cli import output
+from gpudoctor.cli.app import application
 from tests.support.machines import FIXTURES, detect
 
 

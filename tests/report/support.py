@@ -3,23 +3,25 @@ import json
 import msgspec
 from msgspec.structs import replace
 
-from gpudoctor.catalog import load_catalog
+from gpudoctor.db.load import load_catalog
 from gpudoctor.diagnose import diagnose
-from gpudoctor.machine import (
+from gpudoctor.model.machine import (
     DeviceNode,
     Disk,
     Gpu,
+    InstalledFramework,
     InstalledTorch,
+    LastInstall,
     Machine,
     Nvidia,
     Python,
+    Startup,
     System,
     Vulkan,
     VulkanDevice,
 )
-from gpudoctor.machine.software import InstalledFramework, LastInstall, Startup
+from gpudoctor.model.request import Request
 from gpudoctor.plan import plan
-from gpudoctor.plan.request import Request
 from gpudoctor.report import FORMAT, make_report
 from gpudoctor.report.identity import Identity
 from gpudoctor.report.markdown import render
@@ -44,10 +46,10 @@ def as_json(report):
 
 
 def answers(machine):
-    ladder = plan(machine, Request(), CATALOG).candidates
+    ranked = plan(machine, Request(), CATALOG).candidates
     return [(finding.code, finding.severity) for finding in diagnose(machine, CATALOG)], [
         (c.build, [gpu.slot for gpu in c.gpus], list(c.startup.defaults), list(c.startup.masks))
-        for c in ladder
+        for c in ranked
     ]
 
 

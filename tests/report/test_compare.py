@@ -5,10 +5,10 @@ import textwrap
 import pytest
 from msgspec.structs import replace
 
-from gpudoctor.compare.wording import contrast, fold
-from gpudoctor.errors import UsageError
+from gpudoctor.model.errors import UsageError
+from gpudoctor.report.compare.wording import contrast, fold
 from gpudoctor.report.markdown import render
-from gpudoctor.report.model import Import
+from gpudoctor.report.model import ReportedImport
 from tests.report.support import CATALOG, as_json, markdown, report_of, server
 
 OLD = "570.86.15"
@@ -36,7 +36,7 @@ def test_noise_is_no_difference(command, tmp_path):
     other = report_of(
         server(seed=500), details={"cpu": {"Model name": "EPYC", "BogoMIPS": "5190.00", "CPU MHz": "9"}}
     )
-    without_details = markdown(server(seed=2), imports=[Import("torch", "passed")])
+    without_details = markdown(server(seed=2), imports=[ReportedImport("torch", "passed")])
     result = compared(command, saved(tmp_path, a=one, b=as_json(other), c=without_details))
     assert (result["same"], result["reports"], result["status"]) == (True, ["a", "b", "c"], 0)
 
@@ -67,8 +67,10 @@ def test_an_empty_variable_differs_from_none_and_one_card_from_its_twins(command
 
 
 def test_a_crashed_import_is_one_difference(command, tmp_path):
-    fine = markdown(server(), imports=[Import("torch", "passed", facts={"Is CUDA available": "True"})])
-    crashed = markdown(server(), imports=[Import("torch", "crashed", "SIGSEGV")])
+    fine = markdown(
+        server(), imports=[ReportedImport("torch", "passed", facts={"Is CUDA available": "True"})]
+    )
+    crashed = markdown(server(), imports=[ReportedImport("torch", "crashed", "SIGSEGV")])
     found = fields(compared(command, saved(tmp_path, a=fine, b=crashed)))
     assert found == {"import.torch.outcome": ["passed", "crashed"]}
 
@@ -156,7 +158,7 @@ def test_reports_in_a_row_go_by_their_hosts(command, tmp_path):
     assert result["damaged"] == [{"name": "all#5", "problem": "It is from a newer gpudoctor (format 2)."}]
 
 
-def test_a_report_that_lost_its_end_is_not_passed_over(command, tmp_path):
+def test_a_report_that_lost_its_end_is_not_skipped(command, tmp_path):
     whole = markdown(server(1))
     result = compared(command, saved(tmp_path, all=whole + whole.partition("<details>")[0] + whole))
     assert result["damaged"] == [

@@ -12,10 +12,8 @@ import msgspec
 import pytest
 
 from gpudoctor.bench.saved import remember
-from gpudoctor.install.receipt import Receipt
-from gpudoctor.machine import Machine, Python, System
-from gpudoctor.machine.software import InstalledFramework
-from gpudoctor.probes.receipt import location
+from gpudoctor.environment.receipt import Receipt, receipt_path
+from gpudoctor.model.machine import InstalledFramework, Machine, Python, System
 from gpudoctor.report import gather
 from tests.report.support import CATALOG
 from tests.support.machines import put
@@ -82,7 +80,7 @@ def test_a_segfault_on_import_is_a_result_beside_the_history_and_the_bench(envir
     ):
         assert part in done.stdout
     assert "zq" not in done.stdout
-    assert "Leaving out the receipt" in done.stderr
+    assert "Leaving out the install record" in done.stderr
     assert gpudoctor("check", "--from", "-", stdin=done.stdout).stdout.count("2.9.1+cpu") >= 1
 
 
@@ -97,7 +95,7 @@ def test_every_frameworks_proof_is_carried_and_an_outdated_one_says_so(environme
         receipt = Receipt("2026-01-02", "0.1.0", "cpu", {}, packages, "", False, proof, framework=framework)
         put(
             prefix,
-            str(location(Path(), framework)),
+            str(receipt_path(Path(), framework)),
             json.dumps({"format": 1, **msgspec.to_builtins(receipt)}),
         )
     command = ("report", "--python", prefix, "--no-import")

@@ -7,13 +7,12 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
-from gpudoctor.errors import UsageError
-from gpudoctor.install.history import Entry
-from gpudoctor.machine import Gpu
-from gpudoctor.machine.software import InstalledFramework, Startup
+from gpudoctor.environment.history import HistoryEntry
+from gpudoctor.model.errors import UsageError
+from gpudoctor.model.machine import Gpu, InstalledFramework, Startup
 from gpudoctor.report import machine_from, sections
 from gpudoctor.report.markdown import GITHUB_LIMIT, render
-from gpudoctor.report.model import Bench, Import
+from gpudoctor.report.model import ReportedBench, ReportedImport
 from tests.report.support import CATALOG, answers, as_json, markdown, report_of, server
 
 MARKUP = [
@@ -28,10 +27,10 @@ def test_text_from_the_machine_stays_inside_its_block_and_comes_back(pieces):
     text = "\n".join(pieces) + "marker"
     report = report_of(
         server(gpus=(Gpu(text, "other"),), variables={"LD_PRELOAD": text}),
-        history=[Entry(text, "cuda", "", "", "", text, "failed", text, text)],
+        history=[HistoryEntry(text, "cuda", "", "", "", text, "failed", text, text)],
         details={"cpu": {text: text}},
-        imports=[Import(text + "!", "crashed", text, {text: text}, text)],
-        bench=Bench(text, text, text, False, (text,)),
+        imports=[ReportedImport(text + "!", "crashed", text, {text: text}, text)],
+        bench=ReportedBench(text, text, text, False, (text,)),
     )
     page = render(report, CATALOG)
 
@@ -48,15 +47,15 @@ def test_text_from_the_machine_stays_inside_its_block_and_comes_back(pieces):
         (
             {"variables": {"CUDA_VISIBLE_DEVICES": "9"}},
             {},
-            "the GPU will not train as things stand (`devices-hidden`).",
+            "the GPU cannot be used for training yet (`devices-hidden`).",
         ),
-        ({}, {"imports": [Import("torch", "crashed")]}, "torch crashes when it is loaded."),
+        ({}, {"imports": [ReportedImport("torch", "crashed")]}, "torch crashes when it is loaded."),
         (
             {},
-            {"imports": [Import("torch", "passed", facts={"Is CUDA available": "False"})]},
+            {"imports": [ReportedImport("torch", "passed", facts={"Is CUDA available": "False"})]},
             "torch sees no GPU.",
         ),
-        ({}, {"bench": Bench("", "cuda", "", False)}, "the last bench failed."),
+        ({}, {"bench": ReportedBench("", "cuda", "", False)}, "the last bench failed."),
     ],
 )
 def test_the_verdict_comes_first(changes, more, verdict):
@@ -78,7 +77,9 @@ def test_the_verdict_comes_first(changes, more, verdict):
 def test_the_verdict_names_any_gpu_build_that_lists_no_gpu(framework, backend, facts, blind):
     machine = server()
     python = replace(machine.python, frameworks={framework: InstalledFramework(framework, "1", backend)})
-    report = report_of(replace(machine, python=python), imports=[Import(framework, "passed", facts=facts)])
+    report = report_of(
+        replace(machine, python=python), imports=[ReportedImport(framework, "passed", facts=facts)]
+    )
     expected = f"{framework} sees no GPU" if blind else "no fault found"
     assert sections.verdict(replace(report, findings=())) == expected
 
@@ -86,16 +87,18 @@ def test_the_verdict_names_any_gpu_build_that_lists_no_gpu(framework, backend, f
 def test_cuda_is_explained_where_the_vulkan_bridge_answers_for_it():
     machine = server()
     bridged = replace(machine, python=replace(machine.python, startup=Startup(bridge=True)))
-    assert "CUDA and its devices below" in next(sections.environment(report_of(bridged)))
-    assert "bridge answers" not in markdown(machine)
+    assert "the CUDA devices below" in next(sections.environment(report_of(bridged)))
+    assert "bridge provides" not in markdown(machine)
 
 
 def test_other_frameworks_are_shown_and_lines_fit_80_columns():
     machine = server()
     python = replace(machine.python, frameworks={"jax": InstalledFramework("jax", "0.7.1", "cuda", "12")})
     long = "many words " * 20
-    history = [Entry("torch", "cuda", "", "", "", "", "failed", long, "")]
-    page = markdown(replace(machine, python=python), history=history, bench=Bench("", "", "", True, (long,)))
+    history = [HistoryEntry("torch", "cuda", "", "", "", "", "failed", long, "")]
+    page = markdown(
+        replace(machine, python=python), history=history, bench=ReportedBench("", "", "", True, (long,))
+    )
     *lines, embedded, _, _, _ = page.splitlines()
     assert "jax: jax 0.7.1 (cuda 12)" in lines
     assert max(map(len, lines)) <= 80
@@ -113,7 +116,9 @@ def test_a_huge_machine_fits_and_replays(prefix, folders):
     packages = {prefix + noise(rng, 8): f"{rng.randrange(20)}.{rng.randrange(99)}" for _ in range(2000)}
     path = ":".join(f"/nix/store/{noise(rng, 32)}/lib" for _ in range(folders))
     machine = server(64, packages=packages, variables={"CUDA_VISIBLE_DEVICES": "99", "LD_LIBRARY_PATH": path})
-    history = [Entry("torch", "cuda", "", "", "", "", "failed", f"try {n}", "é𝕏\n" * 9000) for n in range(40)]
+    history = [
+        HistoryEntry("torch", "cuda", "", "", "", "", "failed", f"try {n}", "é𝕏\n" * 9000) for n in range(40)
+    ]
     page = markdown(machine, history=history, details={"cpu": {"Flags": noise(rng, 2000)}})
 
     assert len(page.replace("\n", "\r\n").encode()) < GITHUB_LIMIT - 3000

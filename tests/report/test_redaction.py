@@ -8,17 +8,17 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from gpudoctor.catalog import database_folder
-from gpudoctor.explain.phrases import choices
-from gpudoctor.install.history import Entry
-from gpudoctor.machine import Gpu, Machine
-from gpudoctor.record import Record
+from gpudoctor.catalog.patterns import choices
+from gpudoctor.environment.history import HistoryEntry
+from gpudoctor.model.machine import Gpu, Machine
+from gpudoctor.model.record import Record
 from gpudoctor.report import machine_from
 from gpudoctor.report.identity import Identity
 from gpudoctor.report.markdown import render
-from gpudoctor.report.model import Bench, Import
+from gpudoctor.report.model import ReportedBench, ReportedImport
 from gpudoctor.report.redact import Redactor
 from gpudoctor.report.scrub import Scrubber
+from gpudoctor.system import paths
 from tests.report.support import (
     ALICE,
     CATALOG,
@@ -57,7 +57,7 @@ from tests.report.support import (
         ("[2001:db8::7]:29500 fe80::1%eth0", "[<address>]:29500 <address>"),
         ("a4:bb:6d:01:02:03 A4-BB-6D-01-02-03", "<address> <address>"),
         ("Serial Number   : 1322621012345", "Serial Number   : <serial>"),
-        ("HF_TOKEN=abc and hf_0123456789abcdefghij", "HF_TOKEN=<secret> and <token>"),
+        ("HF_TOKEN=abc and hf_0123456789abcdefghij", "HF_TOKEN=<secret> and <secret>"),
         ('{"password": "two words"} --api-key abc', '{"password": <secret>} --api-key <secret>'),
         ("Authorization: Basic YWJj", "Authorization: <secret>"),
         ("said open sesame, or open%20sesame", "said <secret>, or <secret>"),
@@ -167,10 +167,10 @@ def test_no_name_survives_in_any_part_of_a_report(user, host, password, secret, 
             other_hosts=(host.upper(),),
             secrets=(password + "\n",),
         ),
-        [Entry("torch", "cuda", "", host, "", "", "failed", log, log)],
+        [HistoryEntry("torch", "cuda", "", host, "", "", "failed", log, log)],
         details={"system": {"GCC version": log}, "conda": {f"torch-{user}": log}},
-        imports=[Import("torch", "failed", log, {"CUDA devices": log}, log)],
-        bench=Bench("", "cuda", log, True, (log,), ({"detail": [log]},)),
+        imports=[ReportedImport("torch", "failed", log, {"CUDA devices": log}, log)],
+        bench=ReportedBench("", "cuda", log, True, (log,), ({"detail": [log]},)),
     )
     text = render(report, CATALOG) + as_json(report)
     assert "zq" not in text.lower()
@@ -182,7 +182,7 @@ def test_a_log_is_not_cut_in_the_middle_of_a_secret(separator):
     for padding in range(2950, 2999, 7):
         log = f"hf_{'zq' * 20}{separator}{'x' * padding}"
         (attempt,) = report_of(
-            server(0), history=[Entry("", "cpu", "", "", "", "", "failed", "", log)]
+            server(0), history=[HistoryEntry("", "cpu", "", "", "", "", "failed", "", log)]
         ).attempts
         assert "q" not in attempt.log
         assert attempt.log.endswith("x" * padding)
@@ -210,7 +210,7 @@ def test_every_machine_replays_the_same_answers_whatever_its_names(machines):
 
 
 def test_every_package_that_the_database_asks_about_is_reported():
-    text = "".join(path.read_text() for path in database_folder().rglob("*.toml"))
+    text = "".join(path.read_text() for path in paths.bundled().rglob("*.toml"))
     asked = {name for found in re.findall(r'"!?package:([^" ]+)', text) for name in choices(found)}
     names = {pattern.replace("*", "x"): "1" for pattern in asked}
     assert len(names) > 5
@@ -237,3 +237,11 @@ def test_a_variable_still_names_its_card():
 def test_a_stray_carriage_return_is_kept_as_evidence():
     variables = {"HSA_OVERRIDE_GFX_VERSION": "10.3.0\r"}
     assert report_of(server(1, variables=variables)).machine.variables == variables
+
+
+def test_a_private_key_is_hidden_although_the_log_is_cut_after_its_first_line():
+    log = (
+        "-----BEGIN RSA PRIVATE KEY-----\n" + "zq0123456789\n" * 300 + "-----END RSA PRIVATE KEY-----\nfailed"
+    )
+    report = report_of(server(0), imports=[ReportedImport("torch", "failed", log=log)])
+    assert report.imports[0].log == "<secret>\nfailed"

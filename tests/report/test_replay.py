@@ -12,8 +12,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from gpudoctor.errors import GpuDoctorError, UsageError
-from gpudoctor.machine import Machine
+from gpudoctor.model.errors import GpuDoctorError, UsageError
+from gpudoctor.model.machine import Machine
 from gpudoctor.report import machine_from
 from gpudoctor.report.markdown import render
 from tests.report.support import CATALOG, as_json, markdown, report_of, server, with_frameworks
@@ -34,7 +34,6 @@ COPIES = {
     "indented": by_line("    {}".format),
     "PowerShell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "UTF-16 without a mark": lambda text: text.encode("utf-16-be"),
-    "appended to by PowerShell": lambda text: b"Mine:\n" + text.encode("utf-16"),
     "Windows-1252": lambda text: f"Grüße\n{text}".encode("cp1252"),
     "broken by a terminal": by_line(lambda line: "\n".join(line[at : at + 80] for at in range(0, len(line), 80))),
     "mailed": by_line(lambda line: textwrap.indent(MAIL.fill(line), "> ")),

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from gpudoctor.install.receipt import Receipt
-from gpudoctor.machine import InstalledTorch, Machine, Python, Startup, System
+from gpudoctor.environment.receipt import Receipt
+from gpudoctor.model.machine import InstalledTorch, Machine, Python, Startup, System
+from gpudoctor.run.fast_path import machine_stamp
 from gpudoctor.run.reminders import reminders
-from gpudoctor.run.shortcut import machine_stamp
 from tests.support.machines import put
 
 WHERE = "import sys, torch\nprint(sys.prefix)\n"
@@ -59,7 +59,7 @@ def test_a_proven_environment_with_all_that_is_needed_is_used(proven):
         ('# /// script\n# dependencies = ["torch<2.15"]\n# ///', "is not proven for"),
     ],
 )
-def test_one_that_falls_short_is_passed_over(proven, head, reason):
+def test_one_that_falls_short_is_skipped(proven, head, reason):
     result = run(proven, f"{head}\n{WHERE}", "--dry-run", "--offline", "--json")
     assert reason in result.stderr
     assert (result["cached"], result["candidates"][0]["backend"]) == (True, "rocm")
@@ -86,7 +86,7 @@ def test_a_cached_environment_is_built_once_and_the_users_is_untouched(world):
     world.variables["PYTHONPROFILEIMPORTTIME"] = "1"
     again = run(world, None)
     assert again.stdout == edited.stdout
-    assert "gpudoctor.run.shortcut" in again.stderr and "gpudoctor.install.ladder" not in again.stderr
+    assert "gpudoctor.run.fast_path" in again.stderr and "gpudoctor.install.core" not in again.stderr
 
     del world.variables["PYTHONPROFILEIMPORTTIME"]
     (Path(first["environment"]) / "bin/python").unlink()

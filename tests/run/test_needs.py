@@ -4,13 +4,14 @@ import sys
 
 import pytest
 
-from gpudoctor.errors import GpuDoctorError, UsageError
-from gpudoctor.machine import Python
+from gpudoctor.catalog.imports import read_imports
+from gpudoctor.db.load import load_catalog
+from gpudoctor.model.errors import GpuDoctorError, UsageError
+from gpudoctor.model.machine import Python
 from gpudoctor.run import pythons
 from gpudoctor.run.needs import Needs
 from gpudoctor.run.program import read_program
-from gpudoctor.run.table import load_table, read_table
-from gpudoctor.run.watch import Watch
+from gpudoctor.system.file_stamps import FileStamps
 
 BLOCK = '# /// script\n# requires-python = ">=3.9"\n# dependencies = [\n#   "einops<1",\n# ]\n# ///\n'
 
@@ -25,7 +26,14 @@ def needs(tmp_path, monkeypatch, catalog):
         for path, content in {"train.py": script, **dict(files)}.items():
             (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / path).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return Needs(read_program(name, module, Watch()), "3.11.7", confirmed, load_table(), catalog, Watch())
+        return Needs(
+            read_program(name, module, FileStamps(), catalog),
+            "3.11.7",
+            confirmed,
+            load_catalog().imports,
+            catalog,
+            FileStamps(),
+        )
 
     return read
 
@@ -175,7 +183,7 @@ def test_a_framework_that_a_torch_script_may_not_use_is_left_out_aloud(needs):
         ("", {"name": "."}, "'__main__.py' does not exist"),
         ("", {"name": "/dev/null"}, "not a regular file"),
         ("", {"name": "train.py", "module": True}, "-m takes a module's name"),
-        ("", {"name": "a.ipynb", "files": {"a.ipynb": "{}"}}, "is a notebook"),
+        ("", {"name": "a.ipynb", "files": {"a.ipynb": "{}"}}, "is not a notebook"),
         ("import torch".encode("utf-16"), {}, "UTF-16"),
         ("\n# /// script\n# dependencies = []\n", {}, "line 2: .* is not closed"),
         (f"{BLOCK}\n{BLOCK}", {}, "is not the only one"),
@@ -200,7 +208,7 @@ def test_requires_python_chooses_the_interpreter(tmp_path, monkeypatch, catalog)
 
     def chosen(bound):
         (tmp_path / "a.py").write_text(BLOCK.replace(">=3.9", bound))
-        program = read_program(str(tmp_path / "a.py"), False, Watch())
+        program = read_program(str(tmp_path / "a.py"), False, FileStamps(), load_catalog())
         return pythons.first_choice(Python("3.8.10", "venv", "/old/python"), program, catalog)
 
     assert chosen(">=3.8").executable == "/old/python"
@@ -211,11 +219,11 @@ def test_requires_python_chooses_the_interpreter(tmp_path, monkeypatch, catalog)
 
 
 def test_the_table_says_each_thing_once(tmp_path):
-    table = load_table()
+    table = load_catalog().imports
     groups = [table.with_builds, table.same_name, table.other_name]
     names = [name for group in groups for name in group]
     assert len(names) == len(set(names))
     assert all(table.other_name.values()) and not any(map(table.is_standard, names))
     (tmp_path / "imports.toml").write_text("same_names = []")
     with pytest.raises(GpuDoctorError, match="damaged"):
-        read_table(tmp_path / "imports.toml")
+        read_imports(tmp_path / "imports.toml")

@@ -6,10 +6,10 @@ from unittest import mock
 import msgspec
 
 from gpudoctor.probes import windows, wsl
-from gpudoctor.probes.adapters import Adapter, Adapters
+from gpudoctor.probes.adapters import DisplayAdapter, DisplayAdapters
 from gpudoctor.probes.runner import ProbeError
 
-BASIC_RENDERER = Adapter("Microsoft Basic Render Driver", "1414:008c", 0)
+BASIC_RENDERER = DisplayAdapter("Microsoft Basic Render Driver", "1414:008c", 0)
 
 
 def _device(card):
@@ -33,7 +33,7 @@ def _device(card):
 def _adapters(cards):
     # DirectX leaves out what the driver keeps for itself.
     return [
-        Adapter(card["name"], card["pci"], card.get("memory_mib", 128) - 32, card.get("version"))
+        DisplayAdapter(card["name"], card["pci"], card.get("memory_mib", 128) - 32, card.get("version"))
         for card in cards
         if "version" in card and not card.get("problem")
         for _ in range(card.get("listed", 1))
@@ -50,10 +50,10 @@ def answering(spec, cards, root):
         program.chmod(0o755)
 
     def ask_child(script, shape, *_):
-        if shape is Adapters and "dxgi" in spec:
+        if shape is DisplayAdapters and "dxgi" in spec:
             raise ProbeError(spec["dxgi"], "no answer")
-        if shape is Adapters:
-            return Adapters((*_adapters(cards), BASIC_RENDERER))
+        if shape is DisplayAdapters:
+            return DisplayAdapters((*_adapters(cards), BASIC_RENDERER))
         if shape is windows.Hip:
             listed = (cards[number] for number in spec.get("hip", ()))
             return windows.Hip(tuple(windows.HipCard(card["slot"], card.get("hip")) for card in listed))

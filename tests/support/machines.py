@@ -8,15 +8,21 @@ import msgspec
 
 from gpudoctor import probes
 from gpudoctor.catalog import gfx
-from gpudoctor.machine import Intel, Python, Vulkan, VulkanDevice
+from gpudoctor.db.load import load_catalog
+from gpudoctor.model.machine import Intel, Python, Vulkan, VulkanDevice
 from gpudoctor.probes import drivers, nvidia
 from tests.support import hosts
 
-FIXTURES = {
-    f"{path.stem}/{name}": machine
-    for path in sorted(Path(__file__).parent.parent.glob("machines/*.toml"))
-    for name, machine in msgspec.toml.decode(path.read_bytes()).items()
-}
+
+def _read_fixtures():
+    fixtures = {}
+    for path in sorted(Path(__file__).parent.parent.glob("machines/*.toml")):
+        for name, spec in msgspec.toml.decode(path.read_bytes()).items():
+            fixtures[f"{path.stem}/{name}"] = spec
+    return fixtures
+
+
+FIXTURES = _read_fixtures()
 FEATURES = ("bufferDeviceAddress", "shaderInt64", "synchronization2")
 LLVMPIPE = VulkanDevice("llvmpipe (LLVM 15.0.6, 256 bits)", "10005:0000", "cpu", "1.3.230", features=FEATURES)
 DRIVERS = {"1002": "amdgpu", "10de": "nvidia", "8086": "i915"}
@@ -29,18 +35,20 @@ def put(root, path, text=""):
 
 
 def cards_of(spec):
-    return [
-        {
+    """Return a fixture's cards, with defaults for their slots, render nodes and drivers."""
+    cards = []
+    for number, card in enumerate(spec.get("cards", [])):
+        defaults = {
             "slot": f"0000:{number + 3:02x}:00.0",
             "minor": 128 + number,
             "driver": DRIVERS.get(card["pci"][:4], ""),
         }
-        | card
-        for number, card in enumerate(spec.get("cards", []))
-    ]
+        cards.append(defaults | card)
+    return cards
 
 
 def write_tree(spec, root):
+    """Write the files that Linux would show in /sys, /proc, /dev and /etc for a fixture."""
     put(root, "proc/sys/kernel/osrelease", spec.get("kernel", "6.18.9-arch1-1"))
     put(root, "etc/os-release", 'PRETTY_NAME="Ubuntu 24.04.3 LTS"\nID=ubuntu\nID_LIKE=debian')
     node = 0
@@ -65,49 +73,49 @@ def write_tree(spec, root):
 
 
 def _write_card(card, root, nodes):
-    folder = f"sys/bus/pci/devices/{card['slot']}"
+    directory = f"sys/bus/pci/devices/{card['slot']}"
     vendor, device = card["pci"].split(":")
     for name, value in {"vendor": vendor, "device": device, "class": card.get("class", "030000")}.items():
-        put(root, f"{folder}/{name}", f"0x{value}")
+        put(root, f"{directory}/{name}", f"0x{value}")
     if card["driver"]:
-        (root / folder / "driver").symlink_to(f"../../drivers/{card['driver']}")
+        (root / directory / "driver").symlink_to(f"../../drivers/{card['driver']}")
     if card["driver"] not in ("", "vfio-pci"):
-        put(root, f"{folder}/drm/renderD{card['minor']}/dev", f"226:{card['minor']}")
+        put(root, f"{directory}/drm/renderD{card['minor']}/dev", f"226:{card['minor']}")
         if card.get("node", nodes):
             put(root, f"dev/dri/renderD{card['minor']}")
             if control := {"amdgpu": "dev/kfd", "nvidia": "dev/nvidiactl"}.get(card["driver"]):
                 put(root, control)
     if "memory_mib" in card:
-        put(root, f"{folder}/mem_info_vram_total", card["memory_mib"] << 20)
+        put(root, f"{directory}/mem_info_vram_total", card["memory_mib"] << 20)
     for name, value in zip(("major", "minor", "revision"), card.get("gc", "").split("."), strict=False):
-        put(root, f"{folder}/ip_discovery/die/0/GC/0/{name}", value)
+        put(root, f"{directory}/ip_discovery/die/0/GC/0/{name}", value)
 
 
 def _nvml(spec):
     if "nvidia" not in spec:
-        return nvidia.Answer("no-library", libcuda=False)
-    cards = [
-        nvidia.Card(
-            card.get("name"), f"GPU-0123abcd-0000-4000-8000-{number:012}", tuple(card["capability"]),
-            card["slot"], card["pci"], card.get("memory_mib"),
-        )
-        for number, card in enumerate(cards_of(spec))
-        if "capability" in card
-    ]  # fmt: skip
-    return nvidia.Answer(**{"state": "ok", "libcuda": True, "cards": tuple(cards), **spec["nvidia"]})
+        return nvidia.NvmlAnswer("no-library", libcuda=False)
+    cards = []
+    for number, card in enumerate(cards_of(spec)):
+        if "capability" in card:
+            uuid = f"GPU-0123abcd-0000-4000-8000-{number:012}"
+            identity = (card.get("name"), uuid, tuple(card["capability"]), card["slot"], card["pci"])
+            cards.append(nvidia.NvmlCard(*identity, card.get("memory_mib")))
+    return nvidia.NvmlAnswer(**{"state": "ok", "libcuda": True, "cards": tuple(cards), **spec["nvidia"]})
 
 
 def _vulkan(spec):
     if spec.get("vulkan") == "absent":
         return Vulkan("absent")
-    listed = [
-        VulkanDevice(
-            card.get("name", "GPU"), card["pci"], card.get("kind", "discrete"), card.get("vulkan", "1.4.305"),
-            features=tuple(card.get("features", FEATURES)),
-        )
-        for card in cards_of(spec)
-        if card["driver"] in (*DRIVERS.values(), "xe") and card.get("vulkan", True) and spec.get("nodes", True)
-    ]  # fmt: skip
+    listed = []
+    for card in cards_of(spec):
+        api = card.get("vulkan", "1.4.305")
+        has_driver = card["driver"] in (*DRIVERS.values(), "xe")
+        if api and has_driver and spec.get("nodes", True):
+            name = card.get("name", "GPU")
+            features = tuple(card.get("features", FEATURES))
+            listed.append(
+                VulkanDevice(name, card["pci"], card.get("kind", "discrete"), api, features=features)
+            )
     return Vulkan("ok", "1.4.309", (*listed, LLVMPIPE))
 
 
@@ -120,12 +128,12 @@ def detect(spec, root):
     denied = {str(root / path.lstrip("/")) for path in spec.get("denied", ())}
     with (
         hosts.answering(spec, cards_of(spec), root),
-        mock.patch.object(drivers, "ask_child", lambda script, shape, *_: answers[shape]),
-        mock.patch.object(nvidia, "ask_driver", lambda: _nvml(spec)),
+        mock.patch.object(drivers, "ask_child", lambda script, shape, *_, **__: answers[shape]),
+        mock.patch.object(nvidia, "ask_driver", lambda deadline_s: _nvml(spec)),
         mock.patch.object(os, "access", lambda path, mode: str(path) not in denied),
         mock.patch.dict(os.environ, {"HOME": "/home/ada", **spec.get("env", {})}, clear=True),
     ):
-        machine = probes.detect(None, root, platform)
+        machine = probes.detect(None, load_catalog(), root, platform)
     system = machine.system
     if platform == "linux":
         system = msgspec.structs.replace(

@@ -3,6 +3,8 @@
 import base64
 import hashlib
 import http.server
+import io
+import tarfile
 import threading
 import zipfile
 from pathlib import Path
@@ -10,15 +12,17 @@ from urllib.parse import quote, unquote
 
 
 def make_wheel(folder, name, version, requires=(), files=None, extras=(), script=None):
+    """Write a pure wheel, and return its path. Without `files`, it has one module that knows its version."""
     module = name.replace("-", "_")
     info = f"{module}-{version}.dist-info"
-    headers = [f"Name: {name}", f"Version: {version}"]
-    headers += [f"Provides-Extra: {extra}" for extra in extras] + [
-        f"Requires-Dist: {text}" for text in requires
-    ]
+    headers = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    headers += [f"Provides-Extra: {extra}" for extra in extras]
+    headers += [f"Requires-Dist: {text}" for text in requires]
+    if files is None:
+        files = {f"{module}/__init__.py": f"__version__ = {version!r}\n"}
     content = {
-        **({f"{module}/__init__.py": f"__version__ = {version!r}\n"} if files is None else files),
-        f"{info}/METADATA": "\n".join(["Metadata-Version: 2.1", *headers, ""]),
+        **files,
+        f"{info}/METADATA": "\n".join([*headers, ""]),
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
     if script:
@@ -33,7 +37,7 @@ def make_wheel(folder, name, version, requires=(), files=None, extras=(), script
 
 
 def make_torch(folder, version, behaviour="works", requires=(), targets=(), extras=(), reports=None):
-    """`reports` is the version in version.py, where PyPI's wheels keep their suffix."""
+    """Write a stand-in torch. `reports` is its version in version.py, where PyPI's wheels keep a suffix."""
     full = reports or version
     local = full.partition("+")[2]
     facts = {
@@ -52,14 +56,46 @@ def make_torch(folder, version, behaviour="works", requires=(), targets=(), extr
     return make_wheel(folder, "torch", version, requires, files, extras, script="torchrun = torch.run:main")
 
 
+def _list_project_files(page):
+    """Return the files of the project whose page has this path."""
+    return sorted(page.parent.glob(f"{page.name.replace('-', '_')}-*"))
+
+
+def _read_metadata(path):
+    with zipfile.ZipFile(path) as wheel:
+        [name] = [name for name in wheel.namelist() if name.endswith(".dist-info/METADATA")]
+        return wheel.read(name)
+
+
+def make_source_archive(directory, name, backend, build_requires=()):
+    """Write version 1.0 of a package as source. `backend` is the code that builds it."""
+    files = {
+        "pyproject.toml": f"[build-system]\nrequires = {list(build_requires)}\n"
+        "build-backend = 'backend'\nbackend-path = ['.']\n",
+        "backend.py": backend,
+    }
+    with tarfile.open(directory / f"{name}-1.0.tar.gz", "w:gz") as archive:
+        for path, text in files.items():
+            entry = tarfile.TarInfo(f"{name}-1.0/{path}")
+            entry.size = len(text)
+            archive.addfile(entry, io.BytesIO(text.encode()))
+
+
 class IndexServer(http.server.ThreadingHTTPServer):
-    """Each folder of wheels below `root` is an index. `faults` maps part of a file's name to a way to fail."""
+    """Serves each directory of wheels below `root` as an index.
+
+    What `root` lacks is looked for below `fallback`. `faults` maps part of a file's name to a way to fail.
+    """
 
     daemon_threads = True
 
     def __init__(self, root):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.root, self.faults, self.login, self.log = root, {}, None, []
+        self.root = root
+        self.fallback = root.with_name(f"{root.name}-fallback")
+        self.faults = {}
+        self.login = None
+        self.log = []
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.closing = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -68,6 +104,14 @@ class IndexServer(http.server.ThreadingHTTPServer):
         self.closing.set()
         self.shutdown()
         self.server_close()
+
+    def locate(self, url_path):
+        """Return the path of the file, or of the project's page, that a request asks for."""
+        relative = url_path.strip("/").removesuffix(".metadata")
+        path = self.root / relative
+        if path.is_file() or _list_project_files(path):
+            return path
+        return self.fallback / relative
 
     def handle_error(self, request, address):
         pass  # clients hang up on purpose
@@ -87,17 +131,16 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         expected = server.login and f"Basic {base64.b64encode(server.login.encode()).decode()}"
         if expected and self.headers["Authorization"] != expected:
             return self.answer(401)
-        file = server.root / path.strip("/")
+        file = server.locate(path)
         if path.endswith(".metadata"):
-            with zipfile.ZipFile(file.with_suffix("")) as wheel:
-                return self.answer(
-                    200, wheel.read(next(n for n in wheel.namelist() if n.endswith("/METADATA")))
-                )
+            return self.answer(200, _read_metadata(file))
         if file.is_file():
             return self.answer(200, file.read_bytes(), self.fault(file))
-        files = sorted(file.parent.glob(f"{file.name.replace('-', '_')}-*"))
+        files = _list_project_files(file)
+        if files:
+            return self.answer(200, "".join(map(self.link, files)).encode())
         lacking = 403 if path.startswith(("/amd", "/pytorch")) else 404  # as the vendors' indexes on S3 do
-        return self.answer(200, "".join(map(self.link, files)).encode()) if files else self.answer(lacking)
+        return self.answer(lacking)
 
     do_HEAD = do_GET
 

@@ -1,5 +1,8 @@
-"""A user's folder, venv and card, with loopback indexes standing in for PyPI and the vendors."""
+"""A user's directory, venv and card, with loopback indexes standing in for PyPI and the vendors."""
 
+import compileall
+import contextlib
+import functools
 import json
 import os
 import re
@@ -13,9 +16,12 @@ import msgspec
 import pytest
 from uv import find_uv_bin
 
-from gpudoctor.catalog import load_catalog
-from gpudoctor.machine import Python
-from gpudoctor.probes.described import describe
+import gpudoctor
+from gpudoctor.catalog.describe import describe
+from gpudoctor.db.load import load_catalog
+from gpudoctor.model.machine import Python
+from gpudoctor.system import paths
+from tests.support.fork_server import ForkServer, can_fork
 from tests.support.wheels import IndexServer, make_torch, make_wheel
 
 HOSTS = {
@@ -25,17 +31,76 @@ HOSTS = {
     "https://nightly.repo.amd.com/rocm/whl-next": "amd-nightly",
 }
 CLOSED_PORT = "http://127.0.0.1:9"
-ANYTHING = "from torch import Anything\n__getattr__ = Anything()\n"
+TORCHVISION = """\
+import types
+import torch
+ops = types.SimpleNamespace(nms=lambda boxes, scores, iou_threshold: boxes)
+"""
+
+_DRIVER = Path(__file__).with_name("world_driver.py")
+_TIMEOUT_S = 200
+_SIGNS_OF_A_CRASH = ("gpudoctor failed unexpectedly", "Traceback (most recent call last)")
+
+
+def pytest_configure():
+    """Compile the package once, or each child that may not write bytecode would compile it again."""
+    compileall.compile_dir(Path(gpudoctor.__file__).parent, quiet=2)
+
+
+def pytest_unconfigure():
+    if _get_fork_server.cache_info().currsize:
+        _get_fork_server().close()
+
+
+@functools.cache
+def _get_fork_server():
+    return ForkServer(_DRIVER)
+
+
+@contextlib.contextmanager
+def _open_input(answers):
+    """Yield the descriptor of a terminal on which the answers have been typed, or of an empty input."""
+    if answers is None:
+        with open(os.devnull) as empty:
+            yield empty.fileno()
+        return
+    keyboard, terminal = os.openpty()
+    try:
+        typed = "".join(f"{answer}\n" for answer in answers)
+        os.write(keyboard, typed.encode() + b"\x04" * 9)  # Ctrl-D answers any further question
+        yield terminal
+    finally:
+        os.close(keyboard)
+        os.close(terminal)
+
+
+def take_snapshot(prefix):
+    """Return the mode and content of every path in an environment, except gpudoctor's bookkeeping."""
+    snapshot = {}
+    for path in prefix.rglob("*"):
+        name = str(path.relative_to(prefix))
+        if ".gpudoctor" in path.parts and name != ".gpudoctor/receipt.json":
+            continue
+        content = None
+        if path.is_symlink():
+            content = os.readlink(path)
+        elif path.is_file():
+            content = path.read_bytes()
+        snapshot[name] = (path.lstat().st_mode, content)
+    return snapshot
 
 
 class World:
+    """`variables` is the commands' whole environment, and `setup` has the keys that world_driver.py lists."""
+
     def __init__(self, root):
-        self.root, self.folder = root, root / "prøject dir"
+        self.root = root
+        self.folder = root / "prøject dir"
         self.folder.mkdir()
         self.prefix = self.folder / ".venv"
         self.server = IndexServer(root / "indexes")
         self.mirrors = {host: f"{self.server.url}/{name}" for host, name in HOSTS.items()}
-        self.setup = {}
+        self.setup = {"database": str(paths.bundled())}
         self.variables = {
             "PATH": "/usr/bin:/bin",
             "HOME": str(root / "home"),
@@ -50,6 +115,7 @@ class World:
         self.publish("pypi", "torchvulkan", "0.2.1", ["torch>=2.10.0"])
 
     def has(self, *names, **fields):
+        """Give the machine these cards, and these values for other fields of `Machine`."""
         machine = describe(names, None, Python("3"), load_catalog())
         gpus = tuple(msgspec.structs.replace(gpu, arch_source="kfd") for gpu in machine.gpus)
         machine = msgspec.structs.replace(machine, gpus=gpus, described=False, **fields)
@@ -64,11 +130,11 @@ class World:
 
     def publish_torchvision(self, index, version, torch):
         return self.publish(
-            index, "torchvision", version, [f"torch=={torch}"], {"torchvision/__init__.py": ANYTHING}
+            index, "torchvision", version, [f"torch=={torch}"], {"torchvision/__init__.py": TORCHVISION}
         )
 
     def publish_amd(self, behaviour="works", targets=("gfx1031", "gfx1030"), more=()):
-        """The newest build on AMD's index, with the packages that go with it."""
+        """Publish the newest build on AMD's index, with the packages that go with it."""
         devices = [f'amd-torch-device-{t}==2.15.0+rocm10.2.0; extra == "device-{t}"' for t in targets]
         extras = [f"device-{target}" for target in targets]
         self.publish_torch(
@@ -81,24 +147,25 @@ class World:
             )
             self.publish("amd", f"rocm-sdk-device-{target}", "10.2.0")
 
+    def _publish_seed_packages(self):
+        """Spare each new environment ensurepip, which takes five seconds and runs if no index has these."""
+        index = self.server.fallback / "pypi"
+        if not index.exists():
+            make_wheel(index, "pip", "1.0", script="pip = pip:main")
+            make_wheel(index, "setuptools", "1.0")
+            make_wheel(index, "wheel", "1.0")
+
     def make_venv(self, *wheels):
+        """Make ./.venv, and install the wheels as if they had come from an index."""
         venv.create(self.prefix, symlinks=True)
-        if wheels:
-            command = [
-                find_uv_bin(),
-                "pip",
-                "install",
-                "-q",
-                "--no-deps",
-                "--no-index",
-                "--link-mode=copy",
-                "-p",
-            ]
-            subprocess.run([*command, self.prefix, *wheels], check=True, env=self.variables)
-            for origin in self.site_packages.glob("*/direct_url.json"):  # as if they had come from an index
-                record = origin.with_name("RECORD")
-                record.write_text(re.sub(r".*direct_url.*\n", "", record.read_text()))
-                origin.unlink()
+        if not wheels:
+            return
+        command = [find_uv_bin(), "pip", "install", "-q", "--no-deps", "--no-index", "--link-mode=copy"]
+        subprocess.run([*command, "-p", self.prefix, *wheels], check=True, env=self.variables)
+        for origin in self.site_packages.glob("*/direct_url.json"):
+            record = origin.with_name("RECORD")
+            record.write_text(re.sub(r".*direct_url.*\n", "", record.read_text()))
+            origin.unlink()
 
     @property
     def site_packages(self):
@@ -108,47 +175,64 @@ class World:
         names = (path.name.removesuffix(".dist-info") for path in self.site_packages.glob("*.dist-info"))
         return dict(name.replace("_", "-").rsplit("-", 1) for name in names)
 
-    def command(self, *arguments):
-        (self.root / "setup.json").write_text(json.dumps(self.setup))
-        mirrors = [f"--mirror={host}={url}" for host, url in self.mirrors.items()]
-        driver = [sys.executable, Path(__file__).with_name("world_driver.py"), self.root / "setup.json"]
-        return [
-            *driver,
-            arguments[0],
-            *(mirrors if arguments[0] in ("install", "run") else []),
-            *arguments[1:],
-        ]
+    def mirror_options(self):
+        """Return the options that lead from the vendors' hosts to this world's server."""
+        return [f"--mirror={host}={url}" for host, url in self.mirrors.items()]
+
+    def command(self, name, *arguments):
+        """Return the command line that runs one of gpudoctor's commands in this world."""
+        setup_file = self.root / "setup.json"
+        setup_file.write_text(json.dumps(self.setup))
+        command = [sys.executable, _DRIVER, setup_file, name]
+        if name in ("install", "run"):
+            self._publish_seed_packages()
+            command += self.mirror_options()
+        return [*command, *arguments]
 
     def start(self, *arguments, stdin=subprocess.DEVNULL):
-        pipe = subprocess.PIPE
+        """Start a command in a new interpreter, and return its `Popen`."""
         return subprocess.Popen(
             self.command(*arguments),
             cwd=self.folder,
             env=self.variables,
             stdin=stdin,
-            stdout=pipe,
-            stderr=pipe,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             text=True,
         )
 
     def gpudoctor(self, *arguments, answers=None):
-        """With `answers`, standard input is a terminal on which they have been typed."""
-        keyboard, terminal = os.openpty()
-        os.write(keyboard, "".join(f"{answer}\n" for answer in answers or ()).encode() + b"\x04" * 9)
-        with self.start(*arguments, stdin=subprocess.DEVNULL if answers is None else terminal) as child:
-            stdout, stderr = child.communicate(timeout=200)
-        os.close(keyboard)
-        os.close(terminal)
-        assert "Traceback" not in stderr, stderr
-        return Result(child.returncode, stdout, stderr)
+        """Run a command, and fail if it crashes. With `answers`, they are typed on its terminal."""
+        command = self.command(*arguments)
+        with _open_input(answers) as stdin:
+            options = {"cwd": self.folder, "env": self.variables, "stdin": stdin, "timeout": _TIMEOUT_S}
+            if can_fork(self.variables):
+                done = _get_fork_server().run(command[2:], **options)
+            else:
+                done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+        self.assert_no_crash(done.stderr)
+        return Result(done.returncode, done.stdout, done.stderr)
+
+    def assert_no_crash(self, stderr=""):
+        """Fail if a command has met an error that it did not expect.
+
+        The command line then prints one line, writes the traceback to a log, and exits with a plain 1.
+        """
+        logged = ""
+        for log in self.root.glob("home/.local/state/gpudoctor/log/*.log"):
+            logged += log.read_text()
+            log.unlink()
+        printed = any(sign in stderr for sign in _SIGNS_OF_A_CRASH)
+        if logged or printed:
+            raise AssertionError(f"gpudoctor crashed:\n{stderr}\n{logged}")
 
     def install(self, *arguments, answers=None):
-        return self.gpudoctor(
-            "install", "--json", *arguments, *([] if answers is not None else ["--yes"]), answers=answers
-        )
+        if answers is None:
+            arguments = (*arguments, "--yes")
+        return self.gpudoctor("install", "--json", *arguments, answers=answers)
 
     def assert_undo_survives_kills(self, *steps):
-        """Killed at each of these renames, it leaves the install whole once the next command has run."""
+        """Kill `undo` at each of these steps, and assert that the next command makes the install whole."""
         installed = self.snapshot()
         for step in steps:
             self.setup["fail_at"] = [step, "kill"]
@@ -164,21 +248,14 @@ class World:
         )
 
     def snapshot(self):
-        """Every path in the environment with its mode and content, except gpudoctor's bookkeeping."""
-        return {
-            str(path.relative_to(self.prefix)): (
-                path.lstat().st_mode,
-                os.readlink(path) if path.is_symlink() else path.read_bytes() if path.is_file() else None,
-            )
-            for path in self.prefix.rglob("*")
-            if ".gpudoctor" not in path.parts
-            or (path.name == "receipt.json" and path.parent.parent == self.prefix)
-        }
+        return take_snapshot(self.prefix)
 
 
 class Result:
     def __init__(self, code, stdout, stderr):
-        self.code, self.stdout, self.stderr = code, stdout, stderr
+        self.code = code
+        self.stdout = stdout
+        self.stderr = stderr
 
     def __getitem__(self, key):
         return json.loads(self.stdout)[key]
@@ -196,3 +273,4 @@ def world(tmp_path):
     made = World(tmp_path)
     yield made
     made.server.close()
+    made.assert_no_crash()  # of the commands that the test started by itself

@@ -89,7 +89,6 @@ class Wine:
             env=os.environ | {"CONDA_OVERRIDE_WIN": "10"},
         )
         shutil.rmtree(python / "lib", ignore_errors=True)  # to Windows it is the same folder as Lib
-        shutil.rmtree(python / "conda-meta")  # so that it passes for a plain Python
         install = [
             find_uv_bin(),
             "pip",
@@ -123,7 +122,7 @@ class Wine:
 def wine(request):
     missing = [name for name in ("Xvfb", "micromamba", "ld") if not shutil.which(name)]
     if missing or not WINE:
-        pytest.fail(f"The Wine tests need {' and '.join(missing or ['wine64'])}; docs/systems.md lists all.")
+        pytest.fail(f"The Wine tests need {' and '.join(missing or ['wine64'])}; docs/testing.md lists all.")
     folder = request.config.cache.mkdir("wine")
     reader, writer = os.pipe()
     command = ["Xvfb", "-displayfd", str(writer), "-nolisten", "tcp"]

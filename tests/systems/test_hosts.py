@@ -5,15 +5,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from gpudoctor.catalog.systems import load_systems
-from gpudoctor.errors import GpuDoctorError
-from gpudoctor.machine import Gpu, Python
+from gpudoctor.catalog.describe import describe
+from gpudoctor.db.load import load_catalog
+from gpudoctor.model.errors import GpuDoctorError
+from gpudoctor.model.machine import Gpu, Python
+from gpudoctor.model.request import Request
 from gpudoctor.plan import plan
 from gpudoctor.plan.pythons import better_python
-from gpudoctor.plan.request import Request
 from gpudoctor.probes import adapters, detect, origins, wsl
 from gpudoctor.probes.children import ask_directx, ask_hip, ask_nvidia
-from gpudoctor.probes.described import describe
 from tests.support import machines
 from tests.support.machines import put
 
@@ -50,18 +50,18 @@ def test_wmics_list_without_remote_stopped_and_driverless_adapters():
     listing = "".join(
         [
             record(
-                "Microsoft Remote Display Adapter",
+                "Microsoft Remote Display DisplayAdapter",
                 r"SWD\REMOTEDISPLAYENUM\RDPIDD_INDIRECTDISPLAY&amp;SESSIONID_1",
             ),
-            record("Parsec Virtual Display Adapter", r"ROOT\DISPLAY\0000"),
-            record("Microsoft Basic Display Adapter", r"PCI\VEN_1002&amp;DEV_164E"),
+            record("Parsec Virtual Display DisplayAdapter", r"ROOT\DISPLAY\0000"),
+            record("Microsoft Basic Display DisplayAdapter", r"PCI\VEN_1002&amp;DEV_164E"),
             record("Intel(R) UHD Graphics 630", r"PCI\VEN_8086&amp;DEV_3E92", 22),
             record("NVIDIA GeForce GTX 1080", r"PCI\VEN_10DE&amp;DEV_1B80&amp;SUBSYS_00000000&amp;REV_A1\0"),
         ]
     )
     # AdapterRAM stops at 4 GB, so the memory stays unknown.
     assert list(wsl.video_controllers(listing)) == [
-        adapters.Adapter("NVIDIA GeForce GTX 1080", "10de:1b80", None, "30.0.15.1215")
+        adapters.DisplayAdapter("NVIDIA GeForce GTX 1080", "10de:1b80", None, "30.0.15.1215")
     ]
 
 
@@ -140,12 +140,12 @@ def test_variables_set_for_powershell_and_cmd(tmp_path):
 
 
 def test_a_mac_that_tells_nothing_is_not_taken_to_have_no_gpu(tmp_path):
-    assert detect(None, tmp_path, "darwin").probes[0].status == "failed"
+    assert detect(None, load_catalog(), tmp_path, "darwin").probes[0].status == "failed"
 
 
 def test_another_system_is_refused(tmp_path):
     with pytest.raises(GpuDoctorError, match="cannot examine a freebsd14 machine"):
-        detect(None, tmp_path, "freebsd14")
+        detect(None, load_catalog(), tmp_path, "freebsd14")
 
 
 @pytest.mark.parametrize(
@@ -164,10 +164,10 @@ def test_another_system_is_refused(tmp_path):
         (None, "Thor", "aarch64", "cuda cpu"),
     ],
 )
-def test_the_ladder_of_a_described_machine(os, gpu, cpu, backends, catalog):
+def test_the_ranking_of_a_described_machine(os, gpu, cpu, backends, catalog):
     machine = describe([gpu] if gpu else [], os, Python("3.12.3", cpu="x86_64"), catalog)
-    ladder = [candidate.backend for candidate in plan(machine, Request(), catalog).candidates]
-    assert (machine.system.cpu, machine.python.cpu, ladder) == (cpu, None, backends.split())
+    ranked = [candidate.backend for candidate in plan(machine, Request(), catalog).candidates]
+    assert (machine.system.cpu, machine.python.cpu, ranked) == (cpu, None, backends.split())
 
 
 def test_the_plan_says_what_directml_costs_and_how_to_select_it(catalog):
@@ -177,7 +177,7 @@ def test_the_plan_says_what_directml_costs_and_how_to_select_it(catalog):
 
 
 def test_the_systems_data_cites_its_sources(catalog):
-    systems = load_systems()
+    systems = load_catalog().systems
     entries = [
         *systems.amd_driver,
         *systems.windows_floor,

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from gpudoctor import exits, locks
-from gpudoctor.process import Finished
-from gpudoctor.run import guard
+from gpudoctor.run import supervisor
 from gpudoctor.run.screen import written_since
+from gpudoctor.system import exit_codes, locks
+from gpudoctor.system.process import Finished
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,7 @@ from gpudoctor.run.screen import written_since
 )
 def test_how_a_child_ended(code, crashed, ending):
     done = Finished(code, False, "", ())
-    assert (done.crashed, exits.is_fault(code), done.ending) == (crashed, crashed, ending)
+    assert (done.crashed, exit_codes.is_fault(code), done.ending) == (crashed, crashed, ending)
 
 
 def test_an_abort_on_windows_is_a_crash():
@@ -58,8 +58,8 @@ def test_only_the_new_rows_of_a_console_that_has_scrolled():
 @pytest.mark.skipif(not os.path.exists("/bin/ps"), reason="needs ps")
 def test_the_guard_ends_orphans_without_linuxs_help():
     as_on_macos = (
-        f"import sys; sys.path.insert(0, {str(Path(guard.__file__).parent)!r}); import guard; "
-        "guard._LINUX, guard._LOOK_EVERY_S, guard._STEPS = False, 0.05, guard._STEPS[1:]; guard.main(*sys.argv[1:])"
+        f"import sys; sys.path.insert(0, {str(Path(supervisor.__file__).parent)!r}); import supervisor as guard; "
+        "guard._LINUX, guard._POLL_INTERVAL_S, guard._STEPS = False, 0.05, guard._STEPS[1:]; guard.main(*sys.argv[1:])"
     )
     script = (
         "import subprocess, time; "

@@ -54,7 +54,7 @@ def test_the_plan_and_a_report_that_linux_can_read(wine, tmp_path):
 def test_a_devices_driver_is_read_from_the_registry(wine):
     code = r"""
 import json, winreg
-from gpudoctor.catalog import load_catalog
+from gpudoctor.db.load import load_catalog
 from gpudoctor.probes import windows
 from gpudoctor.probes.runner import ask_child
 display, base = "{4d36e968-e325-11ce-bfc1-08002be10318}", "SYSTEM\\CurrentControlSet\\"
@@ -86,7 +86,7 @@ finally:
 def test_a_crash_has_its_ntstatus(wine):
     code = """
 import json, sys
-from gpudoctor import process
+from gpudoctor.system import process
 done = process.run([sys.executable, "-c", "import faulthandler; faulthandler._read_null()"], timeout=60)
 print(json.dumps([done.crashed, done.ending]))
 """
@@ -97,7 +97,7 @@ print(json.dumps([done.crashed, done.ending]))
 def test_a_childs_whole_tree_ends_with_it(sleep, timed_out, wine, tmp_path):
     code = """
 import json, os, sys
-from gpudoctor import process
+from gpudoctor.system import process
 done = process.run([sys.executable, "-c", *sys.argv[1:]], timeout=10)
 os.remove("held")
 print(json.dumps([done.messages, done.timed_out]))
@@ -108,7 +108,7 @@ print(json.dumps([done.messages, done.timed_out]))
 @pytest.mark.parametrize(
     "call",
     [
-        "from gpudoctor import process; process.run([sys.executable, '-c', sys.argv[1], '600'], timeout=None)",
+        "from gpudoctor.system import process; process.run([sys.executable, '-c', sys.argv[1], '600'], timeout=None)",
         "from gpudoctor.run.launch import launch; launch(sys.executable, sys.prefix, ['-c', sys.argv[1], '600'])",
     ],
 )
@@ -154,8 +154,8 @@ json.dump([ending.status, ending.tail.decode()], open("result", "w"))
 def test_locks_and_the_boot_id(wine, tmp_path):
     code = """
 import json, os
-from gpudoctor.locks import lock
-from gpudoctor.probes.system import boot_id
+from gpudoctor.system.locks import lock
+from gpudoctor.system.host import boot_id
 one, two, three = (os.open("lock", os.O_RDWR | os.O_CREAT) for _ in range(3))
 taken = [lock(one, shared=True), lock(two, shared=True, wait=False), lock(three, wait=False)]
 os.close(one), os.close(two)
@@ -171,9 +171,9 @@ def test_a_file_in_use_rolls_the_change_back_and_names_its_holder(wine, tmp_path
     code = """
 import json, subprocess, sys, venv
 from pathlib import Path
-from gpudoctor.errors import GpuDoctorError
-from gpudoctor.install import transaction
-from gpudoctor.install.workspace import Workspace
+from gpudoctor.model.errors import GpuDoctorError
+from gpudoctor.environment import transaction
+from gpudoctor.environment.workspace import Workspace
 workspace = Workspace(prefix := Path("env").absolute())
 venv.create(prefix)
 workspace.stage.mkdir(parents=True)

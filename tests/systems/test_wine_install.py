@@ -1,8 +1,11 @@
 """`install`, `undo` and `run` on Windows' Python and uv, under Wine, against loopback indexes."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
+import zipfile
 
 import pytest
 
@@ -29,7 +32,8 @@ def windows(wine, world):
         "WIN_PD_OVERRIDE_LOCAL_APPDATA": f"Z:{world.root}/local",
         "UV_HTTP_RETRIES": "0",
     }
-    mirrors = [f"--mirror={host}={url}" for host, url in world.mirrors.items()]
+    world._publish_seed_packages()
+    mirrors = world.mirror_options()
 
     def gpudoctor(command, *arguments):
         options = [*mirrors, "--yes"] if command in ("install", "run") else []
@@ -59,7 +63,6 @@ def test_a_crashing_rocm_gives_way_to_directml(wine, world, windows, directml_al
     assert "STATUS_ACCESS_VIOLATION" in installed["attempts"][0]["detail"]
     assert "as torch_directml.device(1)" in installed["attempts"][1]["detail"]
     assert wine.run(world.prefix / "Scripts/torchrun.exe").stdout.strip() == "2.4.1+cpu"
-    assert "constraint" in (world.prefix / "pip.ini").read_text()
     assert not (world.prefix / ".gpudoctor/stage").exists()
 
     checked = windows("check", "--deep")
@@ -72,11 +75,80 @@ def test_a_crashing_rocm_gives_way_to_directml(wine, world, windows, directml_al
     assert not list(world.prefix.glob("*/site-packages/torch*")) + list(world.prefix.glob("Scripts/torch*"))
 
 
+@pytest.fixture
+def copy_of_conda(wine, world):
+    """A conda environment that the test may change, without gpudoctor's own dependencies."""
+    prefix = world.root / "conda env"
+    without_packages = shutil.ignore_patterns("site-packages", "*.pdb", "include", "idlelib", "test")
+    shutil.copytree(wine.base.parent, prefix, symlinks=True, ignore=without_packages)
+    (prefix / "Lib/site-packages").mkdir()
+    world.publish_torch("pytorch/cpu", "2.14.1+cpu")
+    return prefix
+
+
+def test_console_scripts_work_in_a_conda_environment(wine, windows, copy_of_conda):
+    windows.variables["CONDA_PREFIX"] = "Z:" + str(copy_of_conda).replace("/", "\\")
+    installed = windows("install", "torch", "--backend", "cpu")
+
+    assert installed.outcomes == [("cpu", "passed")], installed
+    assert (copy_of_conda / "conda-meta").is_dir()
+    assert wine.run(copy_of_conda / "Scripts/torchrun.exe").stdout.strip() == "2.14.1+cpu"
+
+
+def make_embedded(prefix):
+    """Lay out a Python as python.org's embeddable package: all in one directory, with a zipped library."""
+    shutil.rmtree(prefix / "conda-meta")
+    shutil.rmtree(prefix / "Lib/venv")
+    for library in (*prefix.glob("DLLs/*.pyd"), *prefix.glob("Library/bin/*.dll")):
+        library.rename(prefix / library.name)
+    with zipfile.ZipFile(prefix / "python311.zip", "w") as archive:
+        for source in prefix.glob("Lib/**/*.py"):
+            name = source.relative_to(prefix / "Lib")
+            compiled = source.parent / f"__pycache__/{source.stem}.cpython-311.pyc"
+            if compiled.exists():
+                archive.write(compiled, name.with_suffix(".pyc"))
+            else:
+                archive.write(source, name)
+    for directory in ("Lib", "DLLs", "Library", "Scripts"):
+        shutil.rmtree(prefix / directory)
+
+
+def test_an_embedded_python(wine, windows, copy_of_conda):
+    make_embedded(copy_of_conda)
+    search_path = copy_of_conda / "python311._pth"
+    search_path.write_text("python311.zip\n.\n#import site\n")
+    arguments = ["torch", "--backend", "cpu", "--system", "--python", f"Z:{copy_of_conda}/python.exe"]
+    assert "import site" in windows("install", *arguments)["error"]["hint"]
+
+    search_path.write_text("python311.zip\n.\nimport site\n")
+    installed = windows("install", *arguments)
+    assert installed.outcomes == [("cpu", "passed")], installed
+    assert wine.run(copy_of_conda / "Scripts/torchrun.exe").stdout.strip() == "2.14.1+cpu"
+
+
+def test_a_download_reports_its_progress(wine, world, windows):
+    world.publish_torch("pytorch/cpu", "2.14.1+cpu")
+    files = {"numpy/__init__.py": "zeros = int", "numpy/data": os.urandom(8 << 20).hex()}
+    world.publish("pypi", "numpy", "2.5.0", files=files)
+    code = """
+import json, sys
+from gpudoctor import api
+events = []
+options = api.Options(backend="cpu", verify=False, mirrors=tuple(sys.argv[1:]))
+api.install("torch", options=options, progress=events.append)
+print(json.dumps([[event.text, event.done, event.total] for event in events if event.kind == "download"]))
+"""
+    mirrors = [f"{host}={url}" for host, url in world.mirrors.items()]
+    downloads = wine.evaluate(code, *mirrors, cwd=world.folder, env=windows.variables)
+    assert any(name == "numpy" and 0 < done <= total for name, done, total in downloads), downloads
+
+
 def test_run_builds_an_environment_and_passes_on_the_ending(world, windows, directml_alone_works):
     (world.folder / "train.py").write_text(
         f"import sys, torch\nprint(torch.__version__)\nif sys.argv[1:]:\n    {CRASHES}sys.exit(5)\n"
     )
     first = windows("run", "train.py")
+    assert first.code == 5, first.stderr
     assert (first.code, first["installed"]["backend"]) == (5, "directml"), first
     assert "2.4.1+cpu" in first.stderr
     again = windows("run", "train.py", "crash")

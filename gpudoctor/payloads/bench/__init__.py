@@ -1,4 +1,4 @@
-"""Runs the bench's tasks on one device, and sends each one's figures as soon as it has them."""
+"""Runs the benchmark's tasks on one device, and sends each task's figures as soon as it has them."""
 
 from __future__ import annotations
 
@@ -6,60 +6,85 @@ import gc
 import importlib
 import os
 import traceback
-from typing import Any
+from typing import Any, Callable
 
-from ..channel import Failure, reporting, send
+from ..channel import MAX_DETAIL_LENGTH, Failure, describe_error, report_errors, send
 from . import fallbacks, stress, sweep, training
-from .rig import Rig
-from .task import Task, out_of_memory, unsupported
+from .runner import FrameworkRunner
+from .task import BenchTask, out_of_memory, unsupported
 
-_OPTIONAL = ("fp16", "bf16")
+_OPTIONAL_TASKS = ("fp16", "bf16")
+"""A healthy device may lack these number formats."""
+_COMMON_MEASUREMENTS = {"sweep": sweep.measure, "stress": stress.measure}
 
 
 def main(job: dict[str, Any]) -> None:
-    # The proof forbids CPU fallbacks. The bench lets them happen, as a script would, and names them.
+    """Import the framework, open the device at the job's `index`, and run the job's tasks on it."""
+    # The proof forbids CPU fallbacks. The benchmark lets them happen, as a script would, and names them.
     os.environ["TORCHVULKAN_STRICT"] = "0"
-    with reporting():
+    with report_errors():
         send(stage=f"importing {job['framework']}")
-        rig: Rig = importlib.import_module(f".with_{job['framework']}", __name__).connect(job)
-        send(version=rig.version, backend=rig.backend, devices=rig.devices)
-        if max([job["index"], *job["chosen"]]) >= len(rig.devices):
+        framework_module = importlib.import_module(f".with_{job['framework']}", __name__)
+        runner: FrameworkRunner = framework_module.connect(job)
+        send(version=runner.version, backend=runner.backend, devices=runner.devices)
+
+        highest_index = max([job["index"], *job["chosen"]])
+        if highest_index >= len(runner.devices):
             raise Failure("there is no such device")
         send(stage="opening the device")
-        rig.open(job["index"])
+        runner.open_device(job["index"])
         send(opened=True)
+
         for name in job["tasks"]:
-            if rig.backend == "cpu" and name in job["not_on_cpu"]:
+            if runner.backend == "cpu" and name in job["not_on_cpu"]:
                 continue
-            # After an error, CUDA and HIP fail every later call, so the other tasks need a new process.
-            if _attempt(rig, Task(name, job)) == "failed":
+            outcome = _run_task(runner, BenchTask(name, job))
+            if outcome == "failed":
+                # After an error, CUDA and HIP fail every later call, so the other tasks need a new process.
                 break
             gc.collect()
-            rig.release()
+            runner.release_memory()
         send(outcome="passed")
 
 
-def _attempt(rig: Rig, task: Task) -> str:
+def _run_task(runner: FrameworkRunner, task: BenchTask) -> str:
+    """Run one task, send how it ended, and return its outcome."""
     task.begin()
-    measure = {"sweep": sweep.measure, "stress": stress.measure, **rig.measurements}.get(
-        task.name, training.measure
-    )
-    outcome, detail = "passed", ""
-    with fallbacks.watching() as on_cpu:
-        try:
-            measure(rig, task)
-        except Failure as failure:
-            outcome, detail = failure.outcome, str(failure)
-        except Exception as error:
-            traceback.print_exc()
-            first_line = str(error).strip().partition("\n")[0]
-            outcome, detail = "failed", f"{type(error).__name__}: {first_line}"[:500]
-            if out_of_memory(error):
-                outcome = "out-of-memory"
-            elif task.name in _OPTIONAL and unsupported(error):
-                outcome = "unsupported"
-    if on_cpu and task.name in _OPTIONAL and outcome == "passed":
-        outcome, detail = "unsupported", "it runs on the CPU instead"
+    with fallbacks.collect() as operations_on_cpu:
+        outcome, detail = _measure(runner, task)
+    if operations_on_cpu and task.name in _OPTIONAL_TASKS and outcome == "passed":
+        outcome = "unsupported"
+        detail = "it runs on the CPU instead"
         task.report(tflops=None)
-    task.report(outcome=outcome, detail=detail, fallbacks=sorted(on_cpu))
+    task.report(outcome=outcome, detail=detail, fallbacks=sorted(operations_on_cpu))
     return outcome
+
+
+def _measure(runner: FrameworkRunner, task: BenchTask) -> tuple[str, str]:
+    """Take the task's measurement, and return its outcome and a detail that explains the outcome."""
+    measure = _find_measurement(runner, task.name)
+    try:
+        measure(runner, task)
+    except Failure as failure:
+        return failure.outcome, str(failure)
+    except Exception as error:
+        traceback.print_exc()
+        return _classify_error(error, task), describe_error(error)[:MAX_DETAIL_LENGTH]
+    return "passed", ""
+
+
+def _find_measurement(runner: FrameworkRunner, name: str) -> Callable[[Any, BenchTask], None]:
+    """Return the function that runs a task. A name that no table has is the name of a model to train."""
+    if name in runner.measurements:
+        return runner.measurements[name]
+    if name in _COMMON_MEASUREMENTS:
+        return _COMMON_MEASUREMENTS[name]
+    return training.measure
+
+
+def _classify_error(error: Exception, task: BenchTask) -> str:
+    if out_of_memory(error):
+        return "out-of-memory"
+    if task.name in _OPTIONAL_TASKS and unsupported(error):
+        return "unsupported"
+    return "failed"

@@ -1,4 +1,4 @@
-"""Notices the operations that a backend hands to the CPU. Vulkan, MPS, XPU and DirectML all warn of them."""
+"""Notices the operations that a backend runs on the CPU. Vulkan, MPS, XPU and DirectML all warn of them."""
 
 from __future__ import annotations
 
@@ -13,29 +13,45 @@ _FALLBACK = re.compile(
     r"fall(s|ing)? ?back\b.*\bCPU|Silent fallback|runs on the CPU", re.IGNORECASE | re.DOTALL
 )
 _OPERATOR = re.compile(r"\w+::\w+(\.\w+)?")
+_LOG_PREFIX = re.compile(r"^\w+ \[[A-Z ]+\]: ")
+_MAX_NAME_LENGTH = 120
 
 
 def named(warning: str) -> str | None:
-    """The operation that a warning says has run on the CPU."""
+    """Return the operation that a warning says has run on the CPU, or None for any other warning.
+
+    If the warning names no operator, its first sentence is the name.
+    """
     if not _FALLBACK.search(warning):
         return None
     operator = _OPERATOR.search(warning)
-    return operator[0] if operator else re.sub(r"^\w+ \[[A-Z ]+\]: ", "", warning).partition(". ")[0][:120]
+    if operator:
+        return operator[0]
+    first_sentence = _LOG_PREFIX.sub("", warning).partition(". ")[0]
+    return first_sentence[:_MAX_NAME_LENGTH]
 
 
 @contextlib.contextmanager
-def watching() -> Iterator[set[str]]:
-    found: set[str] = set()
+def collect() -> Iterator[set[str]]:
+    """Yield a set that, after the block, holds the operations that ran on the CPU during it."""
+    operations: set[str] = set()
 
-    def note(message: object, *where: object, **more: object) -> None:
-        found.update(filter(None, [named(str(message))]))
+    def record_warning(message: object, *args: object, **kwargs: object) -> None:
+        operation = named(str(message))
+        if operation:
+            operations.add(operation)
 
-    # The Vulkan bridge keeps these warnings to itself, and counts them.
-    bridge = sys.modules.get("_gpudoctor.bridge.fallbacks")
-    counted: Counter[str] = bridge._counts if bridge else Counter()
-    before = counted.copy()
+    counts_before = _copy_bridge_counts()
     with warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)
-        warnings.showwarning = note
-        yield found
-    found.update(counted - before)
+        warnings.showwarning = record_warning
+        yield operations
+    operations.update(_copy_bridge_counts() - counts_before)
+
+
+def _copy_bridge_counts() -> Counter[str]:
+    """Return the Vulkan bridge's count of each fallback. The bridge counts these warnings and hides them."""
+    bridge = sys.modules.get("_gpudoctor.bridge.fallbacks")
+    if bridge is None:
+        return Counter()
+    return Counter(bridge._counts)

@@ -1,90 +1,126 @@
-"""The speed and correctness of torch's matrix product in one number format."""
+"""Measures the speed and correctness of torch's matrix product in one number format."""
 
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from ..channel import Failure
 from ..compare import TOLERANCE
-from .task import Task, require
-
-if TYPE_CHECKING:
-    from .with_torch import TorchRig
+from .task import BenchTask, require_small_error
+from .torch_runner import TorchRunner
 
 FORMATS = {"fp32": (torch.float32, TOLERANCE), "fp16": (torch.float16, 0.05), "bf16": (torch.bfloat16, 0.05)}
-"""Each with its tolerance. A device that also sums in 16 bits is a few percent off at the largest size."""
+"""The dtype and the tolerance of each format.
 
-_SMALLEST, _LARGEST, _ROWS_CHECKED = 256, 8192, 8
+A device that also sums in 16 bits is wrong by a few percent at the largest size.
+"""
+
+_SMALLEST_SIZE = 256
+_LARGEST_SIZE = 8192
+_LARGEST_QUICK_SIZE = 4096
 _ENOUGH_MS = 8.0
-"""The next size takes eight times as long, and a display driver resets a card that is busy for two seconds."""
+"""Once a product takes this long, no larger size is tried.
+
+The next size takes eight times as long, and a display driver resets a card that is busy for two seconds.
+"""
+_MAX_PRODUCTS_IN_BATCH = 50
+_ROWS_CHECKED = 8
+_BLOCK_SIZE = 1024
+_ASSUMED_MEMORY_BYTES = 2 << 30
 
 
-class Product:
-    def __init__(self, rig: TorchRig, format_: str, size: int, task: Task) -> None:
-        self._rig, self._task, self.size = rig, task, size
-        dtype, self._tolerance = FORMATS[format_]
+class MatrixProduct:
+    """The product of two square matrices on the device, which can be timed and checked."""
+
+    def __init__(self, runner: TorchRunner, number_format: str, size: int, task: BenchTask) -> None:
+        self._runner = runner
+        self._task = task
+        self.size = size
+        self.error = 0.0
+        """The relative error that the last check found."""
+        dtype, self._tolerance = FORMATS[number_format]
+
         torch.manual_seed(0)
         left = torch.randn(size, size).to(dtype)
         right = left.flip(0)
-        self._expected = torch.cat([_digest(left) @ block.double() for block in right.split(1024, 1)], 1)
-        self._left, self._right = left.to(rig.device), right.to(rig.device)
+        self._expected_digest = _predict_digest(left, right)
+        self._left = left.to(runner.device)
+        self._right = right.to(runner.device)
         self._result: Any = None
-        self.error, self._times = 0.0, 1
-        task.time(self._multiply)
-        self.once_ms = min(task.time(self._multiply) for _ in range(2))
-        # Several products to a wait, or a fast card's figure would be that of the wait.
-        self._times = min(math.ceil(_ENOUGH_MS / self.once_ms), 50)
 
-    def _multiply(self) -> None:
-        for _ in range(self._times):
-            self._result = self._left @ self._right
-        self._rig.wait(self._result)
+        self._products_in_batch = 1
+        task.time_once(self._run_batch)  # This only warms up.
+        self.single_product_ms = min(task.time_once(self._run_batch), task.time_once(self._run_batch))
+        # A fast card must run several products for each wait, or the figure would measure only the wait.
+        self._products_in_batch = min(math.ceil(_ENOUGH_MS / self.single_product_ms), _MAX_PRODUCTS_IN_BATCH)
 
     def check(self) -> None:
-        got = _digest(self._result.cpu())
-        self.error = float((got - self._expected).abs().max() / self._expected.abs().max())
-        require(self.error, self._tolerance, f"the products of {self.size} x {self.size} matrices")
+        """Raise Failure if the last result differs from the CPU's."""
+        difference = _digest(self._result.cpu()) - self._expected_digest
+        self.error = float(difference.abs().max() / self._expected_digest.abs().max())
+        subject = f"the products of {self.size} x {self.size} matrices"
+        require_small_error(self.error, tolerance=self._tolerance, subject=subject)
 
-    def timed(self) -> float:
-        """The milliseconds of one product, whose numbers are then checked."""
-        taken = self._task.median(self._multiply, 0.6) / self._times
+    def time_and_check(self) -> float:
+        """Return the median milliseconds of one product, after checking its result."""
+        batch_ms = self._task.time_median(self._run_batch, share=0.6)
         self.check()
-        return taken
+        return batch_ms / self._products_in_batch
+
+    def _run_batch(self) -> None:
+        for _ in range(self._products_in_batch):
+            self._result = self._left @ self._right
+        self._runner.wait_for(self._result)
 
 
-def _digest(matrix: Any) -> Any:
-    """A few rows, and the sum of all. The CPU can predict a product's digest at little cost, yet every
-    element counts in it."""
-    size = len(matrix)
-    rows = matrix[list(range(size - 1, 0, -(size // _ROWS_CHECKED + 3)))]
-    total: Any = sum(block.float().sum(0, keepdim=True) for block in matrix.split(1024))
-    return torch.cat([rows.double(), total.double() / math.sqrt(size)])
+def measure(runner: TorchRunner, task: BenchTask) -> None:
+    """Report the TFLOPS of a large product, in the number format that the task names."""
+    if task.name == "bf16" and runner.backend == "directml":
+        # DirectML would abort the process instead of raising an error.
+        raise Failure("DirectML has no bfloat16", "unsupported")
+    product = find_large_product(runner, task.name, task)
+    milliseconds = product.time_and_check()
+    operations = 2 * product.size**3
+    task.report(size=product.size, error=product.error, tflops=operations / milliseconds / 1e9)
 
 
-def grown(rig: TorchRig, format_: str, task: Task) -> Product:
-    """The size that keeps this device busy. Each size on the way is checked: libraries pick kernels by size."""
-    free, total = rig.memory()
-    room = (free or total or 2 << 30) // 2
-    size = _SMALLEST
+def find_large_product(runner: TorchRunner, number_format: str, task: BenchTask) -> MatrixProduct:
+    """Double the size of a product until it keeps the device busy, and return that product.
+
+    Every size on the way is checked, because libraries choose their kernels by size.
+    """
+    free, total = runner.read_memory()
+    allowed_bytes = (free or total or _ASSUMED_MEMORY_BYTES) // 2
+    largest_size = _LARGEST_QUICK_SIZE if task.job["quick"] else _LARGEST_SIZE
+    size = _SMALLEST_SIZE
     while True:
-        product = Product(rig, format_, size, task)
+        product = MatrixProduct(runner, number_format, size, task)
         product.check()
+        if product.single_product_ms > _ENOUGH_MS:
+            return product
         size *= 2
-        # Two factors and two results, of four bytes a number.
-        if (
-            product.once_ms > _ENOUGH_MS
-            or size > _LARGEST // (2 if task.job["quick"] else 1)
-            or 16 * size**2 > room
-        ):
+        needed_bytes = 4 * 4 * size**2  # Two factors and two results, at four bytes a number.
+        if size > largest_size or needed_bytes > allowed_bytes:
             return product
 
 
-def measure(rig: TorchRig, task: Task) -> None:
-    if task.name == "bf16" and rig.backend == "directml":  # it aborts the process in place of raising
-        raise Failure("DirectML has no bfloat16", "unsupported")
-    product = grown(rig, task.name, task)
-    milliseconds = product.timed()
-    task.report(size=product.size, error=product.error, tflops=2 * product.size**3 / milliseconds / 1e9)
+def _digest(matrix: Any) -> Any:
+    """Return a few rows of a matrix, followed by the scaled sum of all its rows.
+
+    The CPU can predict the digest of a product at little cost, yet every element of the product affects it.
+    """
+    size = len(matrix)
+    stride = size // _ROWS_CHECKED + 3
+    rows = matrix[list(range(size - 1, 0, -stride))]
+    row_sum: Any = sum(block.float().sum(0, keepdim=True) for block in matrix.split(_BLOCK_SIZE))
+    return torch.cat([rows.double(), row_sum.double() / math.sqrt(size)])
+
+
+def _predict_digest(left: Any, right: Any) -> Any:
+    """Return the digest of `left @ right` without computing the whole product."""
+    left_digest = _digest(left)
+    column_blocks = right.split(_BLOCK_SIZE, 1)
+    return torch.cat([left_digest @ block.double() for block in column_blocks], 1)

@@ -1,4 +1,4 @@
-"""One task's clock, signs of life and figures."""
+"""Times one task of the benchmark, and sends its progress and its figures."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ import statistics
 import time
 from typing import Any, Callable, Sequence
 
-from ..channel import Failure, send
+from ..channel import Failure, first_line, send
 
-_LEAST_TIMED, _MOST_TIMED = 3, 2000
+_MIN_REPEATS = 3
+_MAX_REPEATS = 2000
+_HEARTBEAT_SECONDS = 0.5
 _OUT_OF_MEMORY = re.compile(
     r"out.?of.?(device.|host.)?memory|resource.?exhausted|MemoryError|ALLOC_FAILED"
     r"|(can't|cannot|could not) allocate|not enough (GPU video )?memory",
@@ -22,70 +24,94 @@ _UNSUPPORTED = re.compile(
 )
 
 
-class Task:
-    def __init__(self, name: str, job: dict[str, Any]) -> None:
-        self.name, self.job, self.stage = name, job, name
-        self.seconds: float = job["seconds"]
-        """How long to time one thing for."""
-        self._started = self._heard = time.monotonic()
+class BenchTask:
+    """One named measurement, such as `mlp` or `bandwidth`, while it runs."""
 
-    def begin(self) -> None:
-        self.report()
-        self.beat(now=True)
+    def __init__(self, name: str, job: dict[str, Any]) -> None:
+        self.name = name
+        self.job = job
+        self.seconds: float = job["seconds"]
+        """How long to spend on timing one action."""
+        self._stage = name
+        self._started = time.monotonic()
+        self._last_heartbeat = self._started
 
     @property
     def elapsed(self) -> float:
+        """The seconds since the task was created."""
         return time.monotonic() - self._started
 
-    def beat(self, now: bool = False) -> None:
-        """Silence counts as a hang."""
-        if now or time.monotonic() - self._heard > 0.5:
-            send(stage=self.stage)
-            self._heard = time.monotonic()
+    def begin(self) -> None:
+        """Tell gpudoctor that the task has started."""
+        self.report()
+        self.send_heartbeat()
+
+    def begin_stage(self, stage: str) -> None:
+        """Give the current work a new name, which the user sees as progress."""
+        self._stage = stage
+        self.send_heartbeat()
+
+    def send_heartbeat(self) -> None:
+        """Send the current stage. gpudoctor treats a long silence as a hang."""
+        send(stage=self._stage)
+        self._last_heartbeat = time.monotonic()
+
+    def send_heartbeat_if_due(self) -> None:
+        if time.monotonic() - self._last_heartbeat > _HEARTBEAT_SECONDS:
+            self.send_heartbeat()
 
     def report(self, **figures: object) -> None:
-        """Later figures replace earlier ones. What was sent survives a crash."""
+        """Send figures at once, so that they survive a crash. Later figures replace earlier ones."""
         send(workload=self.name, **figures)
 
-    def time(self, action: Callable[[], object]) -> float:
-        """In milliseconds. The action must wait for the device."""
+    def time_once(self, action: Callable[[], object]) -> float:
+        """Return the milliseconds that an action takes. The action must wait for the device."""
         started = time.perf_counter()
         action()
-        taken = time.perf_counter() - started
-        self.beat()
-        return max(taken * 1000, 1e-6)
+        seconds = time.perf_counter() - started
+        self.send_heartbeat_if_due()
+        return max(seconds * 1000, 1e-6)  # Callers divide by the result.
 
-    def repeat(self, action: Callable[[], object], share: float = 1.0) -> list[float]:
+    def time_repeatedly(self, action: Callable[[], object], *, share: float = 1.0) -> list[float]:
+        """Repeat an action for a share of the task's `seconds`, and return the milliseconds of each call."""
         times: list[float] = []
-        left = self.seconds * share * 1000
-        while len(times) < _LEAST_TIMED or (left > 0 and len(times) < _MOST_TIMED):
-            times.append(self.time(action))
-            left -= times[-1]
+        remaining_ms = self.seconds * share * 1000
+        while len(times) < _MAX_REPEATS:
+            milliseconds = self.time_once(action)
+            times.append(milliseconds)
+            remaining_ms -= milliseconds
+            if remaining_ms <= 0 and len(times) >= _MIN_REPEATS:
+                break
         return times
 
-    def median(self, action: Callable[[], object], share: float = 1.0) -> float:
-        """After one call that warms up."""
-        self.time(action)
-        return statistics.median(self.repeat(action, share))
+    def time_median(self, action: Callable[[], object], *, share: float = 1.0) -> float:
+        """Call an action once to warm up, then return the median milliseconds of repeated calls."""
+        self.time_once(action)
+        return statistics.median(self.time_repeatedly(action, share=share))
 
 
-def timing(first_ms: float, times: Sequence[float]) -> dict[str, float]:
+def summarize_times(first_ms: float, times: Sequence[float]) -> dict[str, float]:
+    """Return the figures that describe a series of times. The spread is the interquartile range."""
     low, median, high = statistics.quantiles(times, n=4, method="inclusive")
     return {"first_ms": first_ms, "median_ms": median, "spread_ms": high - low, "steps": len(times)}
 
 
-def require(error: float, tolerance: float, subject: str) -> None:
-    """`subject` is a plural: `the losses`."""
-    if not error <= tolerance:
-        how = f"differ from the CPU's by {error:.1%}" if math.isfinite(error) else "hold NaN or infinity"
-        raise Failure(f"{subject} {how}", "wrong-results")
+def require_small_error(error: float, *, tolerance: float, subject: str) -> None:
+    """Raise Failure if a relative error is above the tolerance. `subject` is a plural, such as `the losses`."""
+    if not math.isfinite(error):
+        raise Failure(f"{subject} hold NaN or infinity", "wrong-results")
+    if error > tolerance:
+        raise Failure(f"{subject} differ from the CPU's by {error:.1%}", "wrong-results")
 
 
 def out_of_memory(error: Exception) -> bool:
-    """By its words: every backend and release has a class of its own for it, or none."""
+    """Return whether an error says that memory ran out.
+
+    This reads the error's text, because each backend and release has its own class for it, or none.
+    """
     return bool(_OUT_OF_MEMORY.search(f"{type(error).__name__} {error}"))
 
 
 def unsupported(error: Exception) -> bool:
-    """Whether the backend has refused a number format."""
-    return bool(_UNSUPPORTED.search(f"{type(error).__name__} {error}".partition("\n")[0]))
+    """Return whether an error says that the backend does not support a number format."""
+    return bool(_UNSUPPORTED.search(first_line(f"{type(error).__name__} {error}")))

@@ -2,17 +2,17 @@
 
 Tensors live on torchvulkan's ``vulkan`` device. Python code sees ``cuda`` instead: the few functions
 that accept a device translate it on the way in, and ``Tensor.device`` translates it on the way out.
-Nothing stands between an ordinary operator and its kernel, so the bridge costs a training step next
-to nothing and needs no per-thread set-up.
+In float32, most operators go straight to their kernels, so the bridge costs a training step next to
+nothing. It needs no per-thread set-up.
 """
 
 from __future__ import annotations
 
 import importlib
 
-from .notices import say_once
+from .notices import print_once
 
-_PARTS = (
+_PATCH_MODULES = (
     "tensors",
     "factories",
     "runtime",
@@ -24,8 +24,13 @@ _PARTS = (
     "precision",
     "checkpoints",
     "training",
+    "adam",
     "operators",
     "bounds",
+    "validation",
+    "corrections",
+    "sparse",
+    "formats",
     "fallbacks",
     "cuda_only",
 )
@@ -34,7 +39,7 @@ _active = False
 
 
 def activate(card: str | None) -> None:
-    """Present Vulkan devices as CUDA ones, the one with PCI ID `card` first.
+    """Present Vulkan devices as CUDA devices, with the one whose PCI ID is `card` first.
 
     torch must be imported already. The Vulkan driver is not loaded until a script asks for a device.
     """
@@ -44,14 +49,16 @@ def activate(card: str | None) -> None:
     _active = True
     try:
         # When the script began with `import torchvulkan`, that module is still waiting for torch and
-        # is empty. Its extension loads all the same, and no part reads its attributes while installing.
+        # is empty. Its extension still loads, and no `install` function reads its attributes.
         importlib.import_module("torchvulkan._C")
     except (ImportError, OSError, RuntimeError) as error:
-        say_once(f"torchvulkan does not load ({error}), so PyTorch has only the CPU. Run `gpudoctor check`.")
+        print_once(
+            f"torchvulkan does not load ({error}), so PyTorch has only the CPU. Run `gpudoctor check`."
+        )
         return
 
-    from . import devices
+    from . import devices  # This imports torchvulkan, so it must come after the check above.
 
-    devices.prefer(card)
-    for part in _PARTS:
-        importlib.import_module(f".{part}", __name__).install()
+    devices.set_preferred_card(card)
+    for name in _PATCH_MODULES:
+        importlib.import_module(f".{name}", __name__).install()

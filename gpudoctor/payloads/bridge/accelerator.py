@@ -1,4 +1,4 @@
-"""`torch.accelerator`, made to agree with `torch.cuda`. Its memory and stream calls are with CUDA's."""
+"""Makes `torch.accelerator` agree with `torch.cuda`. memory.py and streams.py patch the rest of it."""
 
 from __future__ import annotations
 
@@ -7,11 +7,13 @@ from typing import Any
 import torch
 
 from . import devices, runtime
-from .patching import Function, alias, around, replace
+from .patching import Function, alias, replace, wrap
 
 
 def current_accelerator(check_available: bool = False) -> Any:
-    return None if check_available and not runtime.is_available() else torch.device("cuda")
+    if check_available and not runtime.is_available():
+        return None
+    return torch.device("cuda")
 
 
 def _get_device_module(original: Function, device: Any = None) -> Any:
@@ -21,16 +23,17 @@ def _get_device_module(original: Function, device: Any = None) -> Any:
 
 
 def install() -> None:
+    """Patch the functions of `torch.accelerator` that select a device or wait for it."""
     replace(
         [torch.accelerator],
         {
             "current_accelerator": current_accelerator,
             "current_device_index": alias(runtime.current_device),
             "current_device_idx": alias(runtime.current_device),
-            "set_device_index": alias(devices.make_current),
-            "set_device_idx": alias(devices.make_current),
+            "set_device_index": alias(devices.set_current),
+            "set_device_idx": alias(devices.set_current),
             "device_index": torch.cuda.device,
             "synchronize": alias(runtime.synchronize),
         },
     )
-    around(torch, "get_device_module", _get_device_module)
+    wrap(torch, "get_device_module", _get_device_module)

@@ -1,4 +1,4 @@
-"""Range checks for the lookups that torchvulkan runs unchecked.
+"""Adds range checks to the lookups that torchvulkan runs unchecked.
 
 Given a token or a label out of range, its kernels read whatever lies there or skip the sample, and training
 goes on with wrong numbers. The CPU and CUDA both stop with an error, and so does the bridge.
@@ -6,52 +6,65 @@ goes on with wrong numbers. The CPU and CUDA both stop with an error, and so doe
 
 from __future__ import annotations
 
-import warnings
+import functools
 from typing import Any
 
 import torch
 
+from .kernels import get_kernel, has_kernel
 from .patching import Function
 
-# Registrations last only as long as their library.
-_library = torch.library.Library("aten", "IMPL")
+_INDEX_DTYPES = (torch.uint8, torch.int32, torch.int64)
+_MASK_DTYPES = (torch.bool, torch.uint8)
 
 
-def _require(indices: Any, low: int, size: int, what: str, ignored: int | None = None) -> None:
-    if indices.numel() == 0 or indices.dtype not in (torch.uint8, torch.int32, torch.int64):
+def _require_in_range(indices: Any, low: int, size: int, label: str, ignored: int | None = None) -> None:
+    """Raise IndexError unless every index, apart from `ignored`, is at least `low` and below `size`."""
+    if indices.numel() == 0 or indices.dtype not in _INDEX_DTYPES:
         return  # The kernel rejects other types itself.
     # One small copy costs less than a reduction on the device and the copy of its result.
     values = indices.cpu()
-    extremes = [int(extreme) for extreme in values.aminmax()]
-    if ignored in extremes:
-        _require(values[values != ignored], low, size, what)
+    smallest, largest = map(int, values.aminmax())
+    if ignored in (smallest, largest):
+        _require_in_range(values[values != ignored], low, size, label)
         return
-    for value in extremes:
-        if not low <= value < size:
-            raise IndexError(f"{what} {value} is out of bounds for size {size}")
+    if not low <= smallest < size:
+        raise IndexError(f"{label} {smallest} is out of bounds for size {size}")
+    if largest >= size:
+        raise IndexError(f"{label} {largest} is out of bounds for size {size}")
 
 
 def _check_rows(weight: Any, indices: Any, *rest: Any) -> None:
-    if weight.dim():
-        _require(indices, 0, weight.size(0), "embedding index")
+    if weight.dim() > 0:
+        _require_in_range(indices, 0, weight.size(0), "embedding index")
 
 
 def _check_along_dim(source: Any, dim: int, indices: Any, *rest: Any) -> None:
-    _require(indices, 0, source.size(dim) if source.dim() else 1, "index")
+    size = source.size(dim) if source.dim() > 0 else 1
+    _require_in_range(indices, 0, size, "index")
 
 
 def _check_subscripts(source: Any, subscripts: list[Any]) -> None:
+    """Check `source[subscripts]`. A mask covers as many dimensions as it has, and None skips one."""
     dim = 0
     for indices in subscripts:
-        is_mask = indices is not None and indices.dtype in (torch.bool, torch.uint8)
-        if indices is not None and not is_mask and dim < source.dim():
-            _require(indices, -source.size(dim), source.size(dim), "index")
-        dim += indices.dim() if is_mask else 1
+        if indices is None:
+            dim += 1
+        elif indices.dtype in _MASK_DTYPES:
+            dim += indices.dim()
+        else:
+            if dim < source.dim():
+                size = source.size(dim)
+                _require_in_range(indices, -size, size, "index")
+            dim += 1
 
 
 def _check_targets(scores: Any, targets: Any, weight: Any, reduction: int, ignore_index: int) -> None:
-    if scores.dim():
-        _require(targets, 0, scores.size(1 if scores.dim() > 1 else 0), "Target", ignore_index)
+    """Check the labels of a loss against the number of classes."""
+    if scores.dim() == 0:
+        return
+    class_dim = 1 if scores.dim() > 1 else 0
+    _require_in_range(targets, 0, scores.size(class_dim), "Target", ignore_index)
 
 
 _CHECKS: dict[str, Function] = {
@@ -71,20 +84,13 @@ _CHECKS: dict[str, Function] = {
 }
 
 
-def _guard(name: str, check: Function) -> None:
-    kernel = torch.library.get_kernel(f"aten::{name}", "PrivateUse1")
-
-    def checked(keys: Any, *args: Any, **outputs: Any) -> Any:
-        check(*args)
-        return kernel.call_boxed(keys, *args, **outputs)
-
-    _library.impl(name, checked, "PrivateUse1", with_keyset=True)
+def _check_and_run(check: Function, run: Function, /, *args: Any, **outputs: Any) -> Any:
+    check(*args)
+    return run(*args, **outputs)
 
 
 def install() -> None:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # torch warns when a kernel is replaced.
-        for name, check in _CHECKS.items():
-            # An overload that torchvulkan leaves out ends in one that it has, or on the CPU.
-            if torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "PrivateUse1"):
-                _guard(name, check)
+    """Add a check to each lookup that torchvulkan has a kernel for."""
+    for name, check in _CHECKS.items():
+        if has_kernel(name):
+            get_kernel(name).add_handler(functools.partial(_check_and_run, check))

@@ -1,4 +1,4 @@
-"""`torch.cuda.FloatTensor` and its kin, which older training code uses to place tensors."""
+"""Provides `torch.cuda.FloatTensor` and the like, which older training code uses to place tensors."""
 
 from __future__ import annotations
 
@@ -6,14 +6,16 @@ from typing import Any
 
 import torch
 
-from .patching import Function, around
+from .patching import Function, wrap
 
 _NAMES = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short")
 
 
 class _CudaTensorType(type):
+    """The metaclass of those types. Calling a type creates a tensor on the GPU."""
+
     dtype: Any
-    on_cpu: Any
+    cpu_type: Any
     is_cuda = True
     is_sparse = False
     layout = torch.strided
@@ -21,7 +23,7 @@ class _CudaTensorType(type):
     def __call__(cls, *args: Any, device: Any = None) -> Any:
         if len(args) == 1 and isinstance(args[0], torch.Tensor):
             return args[0].to(cls.dtype).cuda(device)
-        return cls.on_cpu(*args).cuda(device)
+        return cls.cpu_type(*args).cuda(device)
 
     def __instancecheck__(cls, instance: Any) -> bool:
         return isinstance(instance, torch.Tensor) and instance.is_cuda and instance.dtype == cls.dtype
@@ -30,46 +32,57 @@ class _CudaTensorType(type):
 _types: dict[str, _CudaTensorType] = {}
 
 
-def _cuda_type(value: Any) -> _CudaTensorType | None:
+def _find_cuda_type(value: Any) -> _CudaTensorType | None:
+    """Return the CUDA tensor type that a value is or names, or None."""
     if isinstance(value, str):
         return _types.get(value)
-    return value if isinstance(value, _CudaTensorType) else None
+    if isinstance(value, _CudaTensorType):
+        return value
+    return None
 
 
-def _type(
+def _tensor_type(
     original: Function, tensor: Any, dtype: Any = None, non_blocking: bool = False, **kwargs: Any
 ) -> Any:
+    """Implement `Tensor.type`: return the name of the tensor's type, or convert the tensor to `dtype`."""
     if dtype is None:
         name = original(tensor)
-        return name.replace(".vulkan.", ".cuda.") if tensor.is_cuda else name
-    wanted = _cuda_type(dtype)
-    if wanted is None:
+        if tensor.is_cuda:
+            return name.replace(".vulkan.", ".cuda.")
+        return name
+    cuda_type = _find_cuda_type(dtype)
+    if cuda_type is None:
         return original(tensor, dtype, non_blocking, **kwargs)
-    return tensor.to(tensor.device if tensor.is_cuda else "cuda", wanted.dtype, non_blocking, **kwargs)
+    device = tensor.device if tensor.is_cuda else "cuda"
+    return tensor.to(device, cuda_type.dtype, non_blocking, **kwargs)
 
 
-class _DefaultType:
-    """Makes a CUDA default tensor type a default dtype plus a default device."""
+class _DefaultTypeSetter:
+    """Implements `torch.set_default_tensor_type`. A CUDA type becomes a default dtype and a default device."""
 
     def __init__(self) -> None:
-        self._on_device = False
+        self._default_is_cuda = False
 
     def __call__(self, original: Function, tensor_type: Any) -> None:
-        wanted = _cuda_type(tensor_type)
-        original(wanted.on_cpu if wanted else tensor_type)
-        if wanted or self._on_device:
-            torch.set_default_device("cuda" if wanted else None)
-        self._on_device = wanted is not None
+        cuda_type = _find_cuda_type(tensor_type)
+        if cuda_type is not None:
+            original(cuda_type.cpu_type)
+            torch.set_default_device("cuda")
+        else:
+            original(tensor_type)
+            if self._default_is_cuda:
+                torch.set_default_device(None)
+        self._default_is_cuda = cuda_type is not None
 
 
 def install() -> None:
+    """Create the types, and patch the functions that accept them."""
     for prefix in _NAMES:
         name = f"{prefix}Tensor"
-        on_cpu = getattr(torch, name)
-        tensor_type = _CudaTensorType(
-            name, (), {"dtype": on_cpu.dtype, "on_cpu": on_cpu, "__module__": "torch.cuda"}
-        )
-        _types[f"torch.cuda.{name}"] = tensor_type
-        setattr(torch.cuda, name, tensor_type)
-    around(torch.Tensor, "type", _type)
-    around(torch, "set_default_tensor_type", _DefaultType())
+        cpu_type = getattr(torch, name)
+        attributes = {"dtype": cpu_type.dtype, "cpu_type": cpu_type, "__module__": "torch.cuda"}
+        cuda_type = _CudaTensorType(name, (), attributes)
+        _types[f"torch.cuda.{name}"] = cuda_type
+        setattr(torch.cuda, name, cuda_type)
+    wrap(torch.Tensor, "type", _tensor_type)
+    wrap(torch, "set_default_tensor_type", _DefaultTypeSetter())

@@ -1,17 +1,17 @@
-"""Messages for the person running the script."""
+"""Prints messages for the person who runs the script."""
 
 from __future__ import annotations
 
 import contextlib
 import sys
 
-_said: set[str] = set()
+_printed: set[str] = set()
 
 
-def say_once(message: str) -> None:
-    """Write to standard error, not through `warnings`, which many training scripts silence."""
-    if message in _said or sys.stderr is None:
+def print_once(message: str) -> None:
+    """Write a new message to standard error. This avoids `warnings`, which many training scripts silence."""
+    if message in _printed or sys.stderr is None:
         return
-    _said.add(message)
+    _printed.add(message)
     with contextlib.suppress(OSError, ValueError):  # The stream may be closed by the time of exit.
         sys.stderr.write(f"gpudoctor: {message}\n")

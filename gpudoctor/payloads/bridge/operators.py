@@ -1,4 +1,4 @@
-"""Operators that torchvulkan lacks, composed from ones that it has.
+"""Composes the operators that torchvulkan lacks from ones that it has.
 
 They are registered above autograd, which then derives their gradients from the parts.
 """
@@ -13,26 +13,31 @@ import torch
 _library = torch.library.Library("aten", "IMPL")
 
 
-def _biased(gates: Any, bias: Any) -> Any:
-    return gates if bias is None else gates + bias
+def _add_bias(gates: Any, bias: Any) -> Any:
+    if bias is None:
+        return gates
+    return gates + bias
 
 
 def _lstm_cell(
     input_gates: Any, hidden_gates: Any, cell: Any, input_bias: Any = None, hidden_bias: Any = None
 ) -> tuple[Any, Any, Any]:
-    gates = _biased(input_gates, input_bias) + _biased(hidden_gates, hidden_bias)
-    admit, keep, candidate, emit = gates.chunk(4, 1)
-    cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
+    """Return the new hidden state and cell state of an LSTM, and an empty workspace."""
+    gates = _add_bias(input_gates, input_bias) + _add_bias(hidden_gates, hidden_bias)
+    input_gate, forget_gate, candidate, output_gate = gates.chunk(4, 1)
+    cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
     # The last result is a workspace for the fused backward pass, which never runs.
-    return emit.sigmoid() * cell.tanh(), cell, cell.new_empty(0)
+    return output_gate.sigmoid() * cell.tanh(), cell, cell.new_empty(0)
 
 
 def _gru_cell(
     input_gates: Any, hidden_gates: Any, hidden: Any, input_bias: Any = None, hidden_bias: Any = None
 ) -> tuple[Any, Any]:
-    input_reset, input_update, input_new = _biased(input_gates, input_bias).chunk(3, 1)
-    hidden_reset, hidden_update, hidden_new = _biased(hidden_gates, hidden_bias).chunk(3, 1)
-    candidate = (input_new + (input_reset + hidden_reset).sigmoid() * hidden_new).tanh()
+    """Return the new hidden state of a GRU, and an empty workspace."""
+    input_reset, input_update, input_new = _add_bias(input_gates, input_bias).chunk(3, 1)
+    hidden_reset, hidden_update, hidden_new = _add_bias(hidden_gates, hidden_bias).chunk(3, 1)
+    reset = (input_reset + hidden_reset).sigmoid()
+    candidate = (input_new + reset * hidden_new).tanh()
     update = (input_update + hidden_update).sigmoid()
     return candidate + update * (hidden - candidate), hidden.new_empty(0)
 
@@ -41,6 +46,7 @@ _COMPOSITES = {"_thnn_fused_lstm_cell": _lstm_cell, "_thnn_fused_gru_cell": _gru
 
 
 def install() -> None:
+    """Register each composite, unless this release of torchvulkan has a kernel for it."""
     for name, composite in _COMPOSITES.items():
         if not torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "PrivateUse1"):
             # Inference mode skips the autograd key.

@@ -1,4 +1,4 @@
-"""Seeds, generator states and `torch.Generator`."""
+"""Redirects seeds, generator states and `torch.Generator` from CUDA to Vulkan."""
 
 from __future__ import annotations
 
@@ -8,39 +8,41 @@ import torch
 import torchvulkan
 
 from . import devices
-from .patching import divert_class, replace
+from .patching import redirect_class, replace
 
 
 class Generator(torch.Generator):
-    """A generator on the card, which accepts and reports a CUDA device."""
+    """A generator on the GPU, which accepts and reports a CUDA device."""
 
     def __new__(cls, device: Any) -> Any:
-        return super().__new__(cls, devices.to_backend(device))
+        return super().__new__(cls, devices.to_vulkan(device))
 
     @property
     def device(self) -> Any:
-        return devices.as_seen(super().device)
+        return devices.to_cuda(super().device)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return torch.Generator, (self.device,), super().__reduce__()[2]
+        state = super().__reduce__()[2]
+        return torch.Generator, (self.device,), state
 
 
-def _is_for_the_card(device: Any = "cpu") -> bool:
-    return devices.to_backend(device) is not device
+def _is_for_gpu(device: Any = "cpu") -> bool:
+    return devices.to_vulkan(device) is not device
 
 
 def _default_generator(device: Any = None) -> Any:
-    return torchvulkan._default_generator(devices.number_of(device))
+    return torchvulkan._default_generator(devices.vulkan_index(device))
 
 
 class _DefaultGenerators(Sequence[Any]):
-    """`torch.cuda.default_generators`, without loading the driver at import."""
+    """Replaces `torch.cuda.default_generators`, without loading the driver at import."""
 
     def __len__(self) -> int:
         return devices.count()
 
     def __getitem__(self, index: Any) -> Any:
-        return tuple(_default_generator(each) for each in range(len(self)))[index]
+        generators = tuple(map(_default_generator, range(len(self))))
+        return generators[index]
 
 
 def manual_seed(seed: int) -> None:
@@ -62,6 +64,10 @@ def seed_all() -> None:
         manual_seed_all(_default_generator().seed())
 
 
+def initial_seed() -> Any:
+    return _default_generator().initial_seed()
+
+
 def get_rng_state(device: Any = "cuda") -> Any:
     return _default_generator(device).get_state()
 
@@ -71,7 +77,8 @@ def set_rng_state(new_state: Any, device: Any = "cuda") -> None:
 
 
 def install() -> None:
-    divert_class("Generator", Generator, _is_for_the_card)
+    """Patch `torch.Generator` and the functions of `torch.cuda.random`."""
+    redirect_class("Generator", Generator, _is_for_gpu)
     replace(
         [torch.cuda, torch.cuda.random],
         {
@@ -81,7 +88,7 @@ def install() -> None:
             "manual_seed_all": manual_seed_all,
             "seed": seed,
             "seed_all": seed_all,
-            "initial_seed": lambda: _default_generator().initial_seed(),
+            "initial_seed": initial_seed,
             "get_rng_state": get_rng_state,
             "set_rng_state": set_rng_state,
             "device_count": devices.count,

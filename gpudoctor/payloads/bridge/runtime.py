@@ -1,4 +1,4 @@
-"""The part of `torch.cuda` that lists, describes and selects devices."""
+"""Implements the part of `torch.cuda` that lists, describes and selects devices."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 import torchvulkan
 
-from . import devices
+from . import devices, half_precision
 from .patching import alias, replace
 
 # Libraries pick code paths by compute capability. Pascal's promises float16 and nothing that needs
@@ -16,6 +16,8 @@ CAPABILITY = (6, 0)
 
 
 class DeviceProperties(NamedTuple):
+    """What `torch.cuda.get_device_properties` returns."""
+
     name: str
     total_memory: int
     vendor_id: int
@@ -28,9 +30,14 @@ class DeviceProperties(NamedTuple):
 
 
 def get_device_properties(device: Any = None) -> DeviceProperties:
-    found = torchvulkan.get_device_properties(devices.number_of(device))
+    """Describe a Vulkan device in CUDA's terms."""
+    properties = torchvulkan.get_device_properties(devices.vulkan_index(device))
     return DeviceProperties(
-        found.name, found.total_memory, found.vendor_id, found.device_id, found.subgroup_size
+        name=properties.name,
+        total_memory=properties.total_memory,
+        vendor_id=properties.vendor_id,
+        device_id=properties.device_id,
+        warp_size=properties.subgroup_size,
     )
 
 
@@ -43,7 +50,8 @@ def is_initialized() -> bool:
 
 
 def init() -> None:
-    devices.number_of()
+    """Load the driver, and raise RuntimeError if there is no device."""
+    devices.vulkan_index()
 
 
 def current_device() -> int:
@@ -52,32 +60,43 @@ def current_device() -> int:
 
 
 def synchronize(device: Any = None) -> None:
-    torchvulkan.synchronize(devices.number_of(device))
+    torchvulkan.synchronize(devices.vulkan_index(device))
 
 
 def is_bf16_supported(including_emulation: bool = True) -> bool:
-    return is_available() and torch.bfloat16 in torchvulkan._C._amp_supported_dtypes(devices.number_of())
+    """Return whether bfloat16 computes on the GPU. Where the driver lacks it, the bridge emulates it."""
+    if not is_available():
+        return False
+    if including_emulation:
+        return True
+    return torch.bfloat16 in half_precision.list_native_dtypes(devices.vulkan_index())
 
 
 def exchange_device(index: int) -> int:
-    """What `with torch.cuda.device(...)` calls on entry and on exit."""
+    """Select a device, and return the previous one. `with torch.cuda.device(...)` calls this twice."""
     if index < 0:
         return -1
     previous = devices.current()
-    devices.make_current(index)
+    devices.set_current(index)
     return previous
 
 
 def _init_device_context(context: Any, device: Any) -> None:
-    context.idx = -1 if device is None else devices.index_of(device)
+    context.idx = -1 if device is None else devices.cuda_index(device)
     context.prev_idx = -1
 
 
-def _no_marker(*args: Any, **kwargs: Any) -> int:
+def _is_in_bad_fork() -> Any:
+    # The lookup waits until the call, because torchvulkan may be half-imported when `install` runs.
+    return torchvulkan._is_in_bad_fork()
+
+
+def _ignore_marker(*args: Any, **kwargs: Any) -> int:
     return 0
 
 
 def install() -> None:
+    """Patch the device functions of `torch.cuda`, and turn NVTX and cuDNN off."""
     replace(
         [torch.cuda],
         {
@@ -86,10 +105,10 @@ def install() -> None:
             "init": init,
             "device_count": devices.count,
             "current_device": current_device,
-            "set_device": devices.make_current,
+            "set_device": devices.set_current,
             "_exchange_device": exchange_device,
             "_maybe_exchange_device": alias(exchange_device),
-            "_is_in_bad_fork": lambda: torchvulkan._is_in_bad_fork(),  # noqa: PLW0108 (may be half-imported)
+            "_is_in_bad_fork": _is_in_bad_fork,
             "get_device_properties": get_device_properties,
             "get_arch_list": list,
             "can_device_access_peer": lambda device, peer_device: False,
@@ -104,7 +123,7 @@ def install() -> None:
     # NVTX only labels a timeline for NVIDIA's profilers.
     replace(
         [torch.cuda.nvtx],
-        dict.fromkeys(("range_push", "range_pop", "range_start", "range_end", "mark"), _no_marker),
+        dict.fromkeys(("range_push", "range_pop", "range_start", "range_end", "mark"), _ignore_marker),
     )
     # A CUDA build of torch would try to start cuDNN: to repack an LSTM's weights, or just for its version.
     replace(

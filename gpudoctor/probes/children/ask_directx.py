@@ -14,21 +14,34 @@ if TYPE_CHECKING:
 
 DXGI_FACTORY_1 = "770aae78-f26f-4dba-a829-253c83d1b387"
 DXGI_DEVICE = "54ec77fa-1377-44e6-8c32-88fd5f44c84c"
-DXGI_CHECK_INTERFACE_SUPPORT, DXGI_GET_DESC_1, DXGI_ENUM_ADAPTERS_1 = 9, 10, 12
+DXGI_CHECK_INTERFACE_SUPPORT = 9
+DXGI_GET_DESC_1 = 10
+DXGI_ENUM_ADAPTERS_1 = 12
 DXGI_REMOTE_OR_SOFTWARE = 3
 
 DXCORE_FACTORY = "78ee5945-c36e-4b13-a669-005dd11c0f06"
 DXCORE_LIST = "526c7776-40e9-459b-b711-f32ad76dfc28"
 DXCORE_ADAPTER = "f0db4c7f-fe5a-42a2-bd62-f2a6cf6fc83e"
 DXCORE_D3D12_GRAPHICS = "0c9ece4d-2f6e-4f01-8c96-e89e331b47b1"
-DXCORE_CREATE_LIST, DXCORE_GET_ADAPTER, DXCORE_COUNT, DXCORE_PROPERTY, DXCORE_PROPERTY_SIZE = 3, 3, 4, 6, 7
-VERSION, DESCRIPTION, HARDWARE_ID, MEMORY, IS_HARDWARE, IS_INTEGRATED = 1, 2, 3, 7, 11, 12
+DXCORE_CREATE_LIST = 3
+DXCORE_GET_ADAPTER = 3
+DXCORE_COUNT = 4
+DXCORE_PROPERTY = 6
+DXCORE_PROPERTY_SIZE = 7
 
-NUMBERS: dict[type, type] = {int: ctypes.c_uint32, ctypes.c_size_t: ctypes.c_size_t}
+# DXCoreAdapterProperty
+VERSION = 1
+DESCRIPTION = 2
+HARDWARE_ID = 3
+MEMORY = 7
+IS_HARDWARE = 11
+IS_INTEGRATED = 12
+
+INTEGER_TYPES: dict[type, type] = {int: ctypes.c_uint32, ctypes.c_size_t: ctypes.c_size_t}
 """Every other argument is a pointer."""
 
 
-class Description(ctypes.Structure):
+class AdapterDescription(ctypes.Structure):
     """DXGI_ADAPTER_DESC1."""
 
     _fields_ = (
@@ -41,60 +54,77 @@ class Description(ctypes.Structure):
 
 
 def guid(text: str) -> bytes:
+    """Return a GUID's bytes as COM lays them out, with the first three fields little-endian."""
     raw = bytes.fromhex(text.replace("-", ""))
     return raw[3::-1] + raw[5:3:-1] + raw[7:5:-1] + raw[8:]
 
 
 def call(interface: ctypes.c_void_p, slot: int, *arguments: object) -> int:
-    """A COM method, by its place in the interface's table. A negative result is a failure."""
+    """Call a COM method by its place in the interface's table. A negative result is a failure."""
     table = ctypes.cast(interface, ctypes.POINTER(ctypes.POINTER(ctypes.c_void_p)))[0]
-    kind = getattr(ctypes, "WINFUNCTYPE", ctypes.CFUNCTYPE)
-    shapes = [NUMBERS.get(type(argument), ctypes.c_void_p) for argument in arguments]
-    return int(kind(ctypes.c_int32, ctypes.c_void_p, *shapes)(table[slot])(interface, *arguments))
+    function_type = getattr(ctypes, "WINFUNCTYPE", ctypes.CFUNCTYPE)
+    argument_types = [INTEGER_TYPES.get(type(argument), ctypes.c_void_p) for argument in arguments]
+    method = function_type(ctypes.c_int32, ctypes.c_void_p, *argument_types)(table[slot])
+    return int(method(interface, *arguments))
 
 
-def require(result: int, name: str) -> None:
+def exit_on_failure(result: int, name: str) -> None:
+    """End the process if an HRESULT is a failure."""
     if result < 0:
         sys.exit(f"{name} failed with {result & 0xFFFFFFFF:#010x}")
 
 
-def dotted(version: bytes) -> str | None:
-    return ".".join(map(str, struct.unpack("<4H", version)[::-1])) if any(version) else None
+def format_version(version: bytes) -> str | None:
+    """Return a driver's 64-bit version as `32.0.15.6094`, or None if it is zero."""
+    if not any(version):
+        return None
+    parts = struct.unpack("<4H", version)
+    return ".".join(map(str, reversed(parts)))
 
 
 def from_dxgi(library: Any) -> Iterator[dict[str, Any]]:
-    factory, adapter, index = ctypes.c_void_p(), ctypes.c_void_p(), 0
-    require(library.CreateDXGIFactory1(guid(DXGI_FACTORY_1), ctypes.byref(factory)), "CreateDXGIFactory1")
+    """Yield the hardware adapters that DXGI lists."""
+    factory = ctypes.c_void_p()
+    result = library.CreateDXGIFactory1(guid(DXGI_FACTORY_1), ctypes.byref(factory))
+    exit_on_failure(result, "CreateDXGIFactory1")
+    adapter = ctypes.c_void_p()
+    index = 0
     while call(factory, DXGI_ENUM_ADAPTERS_1, index, ctypes.byref(adapter)) == 0:
         index += 1
-        about, version = Description(), ctypes.create_string_buffer(8)
-        if (
-            call(adapter, DXGI_GET_DESC_1, ctypes.byref(about)) == 0
-            and not about.flags & DXGI_REMOTE_OR_SOFTWARE
-        ):
-            call(adapter, DXGI_CHECK_INTERFACE_SUPPORT, guid(DXGI_DEVICE), version)
-            yield {
-                "name": about.name,
-                "pci_id": f"{about.ids[0]:04x}:{about.ids[1]:04x}",
-                "memory_mib": about.memory[0] >> 20,
-                "version": dotted(version.raw),
-            }
+        description = AdapterDescription()
+        failed = call(adapter, DXGI_GET_DESC_1, ctypes.byref(description))
+        if failed or description.flags & DXGI_REMOTE_OR_SOFTWARE:
+            continue
+        version = ctypes.create_string_buffer(8)
+        call(adapter, DXGI_CHECK_INTERFACE_SUPPORT, guid(DXGI_DEVICE), version)
+        yield {
+            "name": description.name,
+            "pci_id": f"{description.ids[0]:04x}:{description.ids[1]:04x}",
+            "memory_mib": description.memory[0] >> 20,
+            "version": format_version(version.raw),
+        }
 
 
 def dxcore_property(adapter: ctypes.c_void_p, number: int) -> bytes:
+    """Return the bytes of one of an adapter's properties, or b"" if it has none."""
     size = ctypes.c_size_t()
     if call(adapter, DXCORE_PROPERTY_SIZE, number, ctypes.byref(size)) < 0:
         return b""
     value = ctypes.create_string_buffer(size.value)
-    return b"" if call(adapter, DXCORE_PROPERTY, number, size, value) < 0 else value.raw
+    if call(adapter, DXCORE_PROPERTY, number, size, value) < 0:
+        return b""
+    return value.raw
 
 
 def from_dxcore(library: Any) -> Iterator[dict[str, Any]]:
-    factory, listing, adapter = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_void_p()
-    made = library.DXCoreCreateAdapterFactory(guid(DXCORE_FACTORY), ctypes.byref(factory))
-    require(made, "DXCoreCreateAdapterFactory")
+    """Yield the hardware adapters that DXCore lists."""
+    factory = ctypes.c_void_p()
+    listing = ctypes.c_void_p()
+    adapter = ctypes.c_void_p()
+    result = library.DXCoreCreateAdapterFactory(guid(DXCORE_FACTORY), ctypes.byref(factory))
+    exit_on_failure(result, "DXCoreCreateAdapterFactory")
     wanted = (1, guid(DXCORE_D3D12_GRAPHICS), guid(DXCORE_LIST))
-    require(call(factory, DXCORE_CREATE_LIST, *wanted, ctypes.byref(listing)), "CreateAdapterList")
+    exit_on_failure(call(factory, DXCORE_CREATE_LIST, *wanted, ctypes.byref(listing)), "CreateAdapterList")
     for index in range(call(listing, DXCORE_COUNT)):
         if call(listing, DXCORE_GET_ADAPTER, index, guid(DXCORE_ADAPTER), ctypes.byref(adapter)) < 0:
             continue
@@ -104,7 +134,7 @@ def from_dxcore(library: Any) -> Iterator[dict[str, Any]]:
                 "name": dxcore_property(adapter, DESCRIPTION).partition(b"\0")[0].decode(errors="replace"),
                 "pci_id": "{:04x}:{:04x}".format(*struct.unpack_from("<2I", ids)),
                 "memory_mib": int.from_bytes(dxcore_property(adapter, MEMORY), "little") >> 20,
-                "version": dotted(dxcore_property(adapter, VERSION)),
+                "version": format_version(dxcore_property(adapter, VERSION)),
                 "integrated": any(dxcore_property(adapter, IS_INTEGRATED)),
             }
 

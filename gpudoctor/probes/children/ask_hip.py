@@ -10,12 +10,15 @@ LIBRARIES = ("amdhip64_7.dll", "amdhip64_6.dll", "amdhip64.dll")
 
 
 def cards(hip: Any) -> list[dict[str, Any]]:
-    count, found = ctypes.c_int(), []
+    """Return the PCI slot and the target of each card that a HIP library lists."""
+    count = ctypes.c_int()
     if hip.hipGetDeviceCount(ctypes.byref(count)):
         return []
     describe = getattr(hip, "hipGetDevicePropertiesR0600", None) or hip.hipGetDeviceProperties
+    found = []
     for index in range(count.value):
-        slot, properties = ctypes.create_string_buffer(64), ctypes.create_string_buffer(8192)
+        slot = ctypes.create_string_buffer(64)
+        properties = ctypes.create_string_buffer(8192)
         hip.hipDeviceGetPCIBusId(slot, len(slot), index)
         describe(properties, index)
         # Each release lays the structure out differently, but only gcnArchName looks like this.
@@ -25,11 +28,13 @@ def cards(hip: Any) -> list[dict[str, Any]]:
 
 
 def ask() -> list[dict[str, Any]]:
+    """Return all cards, whatever the variables hide, from the newest HIP library that finds any."""
     for name in ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"):
         os.environ.pop(name, None)
     for library in LIBRARIES:
         with contextlib.suppress(OSError):
-            if found := cards(ctypes.CDLL(library)):
+            found = cards(ctypes.CDLL(library))
+            if found:
                 return found
     return []
 

@@ -7,13 +7,16 @@ GPU_ONLY = 1
 
 
 def ask() -> str:
+    """Return "ok", "no-driver" or "no-loader"."""
     try:
         loader = ctypes.CDLL("ze_loader.dll" if os.name == "nt" else "libze_loader.so.1")
     except OSError:
         return "no-loader"
     count = ctypes.c_uint32()
     failed = loader.zeInit(GPU_ONLY) or loader.zeDriverGet(ctypes.byref(count), None)
-    return "no-driver" if failed or not count.value else "ok"
+    if failed or count.value == 0:
+        return "no-driver"
+    return "ok"
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 
 TYPE_CHECKING = False
@@ -11,44 +12,48 @@ if TYPE_CHECKING:
 KINDS = {1: "integrated", 2: "discrete", 3: "virtual", 4: "cpu"}
 
 
-def dotted(version: int) -> str:
+def format_version(version: int) -> str:
+    """Return a packed Vulkan version as `1.3.275`."""
     return f"{version >> 22 & 0x7F}.{version >> 12 & 0x3FF}.{version & 0xFFF}"
 
 
 def describe(vk: Any, device: Any, loader: int) -> dict[str, Any]:
-    basic = vk.vkGetPhysicalDeviceProperties(device)
+    """Return the fields of a `VulkanDevice`. `loader` is the loader's packed version."""
+    properties = vk.vkGetPhysicalDeviceProperties(device)
     memory = vk.vkGetPhysicalDeviceMemoryProperties(device)
     heaps = [memory.memoryHeaps[index] for index in range(memory.memoryHeapCount)]
-    local = [heap.size for heap in heaps if heap.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT]
-    api = min(basic.apiVersion, loader | 0xFFF)
+    local_sizes = [heap.size for heap in heaps if heap.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT]
+    # An older loader lacks the functions of the driver's newer versions. The patch number does not matter.
+    usable_api = min(properties.apiVersion, loader | 0xFFF)
     features = {"shaderInt64": vk.vkGetPhysicalDeviceFeatures(device).shaderInt64}
     driver = ""
-    if api >= vk.VK_MAKE_VERSION(1, 2, 0):
-        named = vk.VkPhysicalDeviceDriverProperties()
-        vk.vkGetPhysicalDeviceProperties2(device, vk.VkPhysicalDeviceProperties2(pNext=named))
-        texts = (
-            vk.ffi.string(text).decode(errors="replace") for text in (named.driverName, named.driverInfo)
+    if usable_api >= vk.VK_MAKE_VERSION(1, 2, 0):
+        driver_properties = vk.VkPhysicalDeviceDriverProperties()
+        vk.vkGetPhysicalDeviceProperties2(device, vk.VkPhysicalDeviceProperties2(pNext=driver_properties))
+        name_and_info = (
+            vk.ffi.string(driver_properties.driverName) + b" " + vk.ffi.string(driver_properties.driverInfo)
         )
-        driver = " ".join(texts).strip()
+        driver = name_and_info.decode(errors="replace").strip()
         address = vk.VkPhysicalDeviceBufferDeviceAddressFeatures()
         vk.vkGetPhysicalDeviceFeatures2(device, vk.VkPhysicalDeviceFeatures2(pNext=address))
         features["bufferDeviceAddress"] = address.bufferDeviceAddress
-    if api >= vk.VK_MAKE_VERSION(1, 3, 0):
+    if usable_api >= vk.VK_MAKE_VERSION(1, 3, 0):
         barriers = vk.VkPhysicalDeviceSynchronization2Features()
         vk.vkGetPhysicalDeviceFeatures2(device, vk.VkPhysicalDeviceFeatures2(pNext=barriers))
         features["synchronization2"] = barriers.synchronization2
     return {
-        "name": basic.deviceName,
-        "pci_id": f"{basic.vendorID:04x}:{basic.deviceID:04x}",
-        "kind": KINDS.get(basic.deviceType, "other"),
-        "api": dotted(api),
+        "name": properties.deviceName,
+        "pci_id": f"{properties.vendorID:04x}:{properties.deviceID:04x}",
+        "kind": KINDS.get(properties.deviceType, "other"),
+        "api": format_version(properties.apiVersion),
         "driver": driver,
         "features": sorted(name for name, present in features.items() if present),
-        "memory_mib": max(local, default=0) >> 20 or None,
+        "memory_mib": max(local_sizes, default=0) >> 20 or None,
     }
 
 
 def ask() -> dict[str, Any]:
+    """Return the fields of a `Vulkan`."""
     try:
         import vulkan as vk
     except OSError:  # its message speaks of the SDK, but it is the loader that is missing
@@ -60,9 +65,11 @@ def ask() -> dict[str, Any]:
         devices = vk.vkEnumeratePhysicalDevices(instance)
     except (vk.VkErrorIncompatibleDriver, vk.VkErrorInitializationFailed):  # no driver, or no hardware for it
         devices = []
-    return {"status": "ok", "loader": dotted(loader), "devices": [describe(vk, d, loader) for d in devices]}
+    described = [describe(vk, device, loader) for device in devices]
+    return {"status": "ok", "loader": format_version(loader), "devices": described}
 
 
 if __name__ == "__main__":
+    gc.disable()  # the bindings make many objects and no garbage
     os.write(1, f"\n@gpudoctor {ask()!r}\n".encode())
     os._exit(0)

@@ -1,4 +1,6 @@
+import contextlib
 import copy
+import sys
 import unittest
 
 import torch
@@ -40,3 +42,12 @@ def trains_like_the_cpu(model, batch, make_optimizer=None, wrap=lambda model: mo
     actual = losses(wrap(copy.deepcopy(model).to("cuda")), batch.cuda(), make_optimizer)
     matches(actual, losses(model, batch, make_optimizer))
     assert actual[-1] < actual[0]
+
+
+@contextlib.contextmanager
+def stays_on_the_card():
+    """No operation in the block runs on the CPU."""
+    counts = sys.modules["_gpudoctor.bridge.fallbacks"]._counts
+    before = counts.copy()
+    yield
+    assert counts == before, counts - before

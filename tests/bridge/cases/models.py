@@ -115,7 +115,7 @@ def check_bfloat16_autocast_with_or_without_driver_support():
     expected = model(batch)
     with torch.autocast("cuda", torch.bfloat16):
         output = model.cuda()(batch.cuda())
-    assert output.dtype == (torch.bfloat16 if torch.cuda.is_bf16_supported() else torch.float32)
+    assert output.dtype == torch.bfloat16
     matches(output.float(), expected, tolerance=5e-2)
 
 

@@ -1,0 +1,1 @@
+"""The work behind `check`, `fix` and `explain` that touches this machine or its files."""

@@ -1,0 +1,1 @@
+"""One Python environment on disk: its packages, receipt, history, hook, lock and transaction."""

@@ -1,0 +1,1 @@
+"""Child processes, files, locks and gpudoctor's own directories."""
