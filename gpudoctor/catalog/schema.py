@@ -408,3 +408,4 @@ class Database(Entry):
     capability: tuple[CapabilityRule, ...] = ()
     hip_numbering: HipNumbering | None = None
     nightly: tuple[Nightly, ...] = ()
+    other_vendor_hosts: tuple[str, ...] = ()

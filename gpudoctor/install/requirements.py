@@ -32,8 +32,6 @@ _LONGEST_QUOTE = 200
 _MOST_LINES = 10_000
 _MOST_FILES = 200
 _PATCH_RELEASES = 30
-_OTHER_VENDOR_HOSTS = ("repo.radeon.com",)
-"""Hosts of one vendor's builds that the database does not use. A project's index there is left out too."""
 PYTHON_SERIES = tuple(f"3.{minor}" for minor in range(8, 31))
 
 
@@ -372,7 +370,7 @@ def describe_malformed(line: str, error: ValueError) -> str:
 
 
 def _vendor_hosts(catalog: Catalog) -> set[str | None]:
-    hosts: set[str | None] = set(_OTHER_VENDOR_HOSTS)
+    hosts: set[str | None] = set(catalog.db.other_vendor_hosts)
     for line in catalog.db.line:
         for url in (line.index, *line.other_indexes):
             hosts.add(urlsplit(url).hostname)

@@ -181,6 +181,14 @@ def test_a_fork_of_a_companion_is_left_out_by_name(tmp_path, catalog):
     assert (read.companions, read.limits, len(read.left_out)) == (["torchvision"], [], 1)
 
 
+def test_a_vendors_index_that_no_line_uses_is_left_out_too(tmp_path, catalog):
+    amds_page = "--find-links https://repo.radeon.com/rocm/manylinux/rocm-rel-6.4.1"
+    put(tmp_path, "r.txt", f"{amds_page}\n--find-links https://example.org/wheels")
+    read = read_requirements([tmp_path / "r.txt"], "3.11.0", catalog)
+    assert read.left_out == [amds_page]
+    assert read.options == {"--find-links": ["https://example.org/wheels"]}
+
+
 def test_the_diff_for_a_uv_project_keeps_the_build_through_a_sync(world):
     world.publish_amd()
     world.publish_torch("pypi", "2.16.0")
