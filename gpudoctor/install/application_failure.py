@@ -25,7 +25,14 @@ from gpudoctor.model.versions import satisfies
 from gpudoctor.resolve.application import NEVER_TO_BUILD_WITH
 from gpudoctor.resolve.reasons import Reason, reason_for
 from gpudoctor.resolve.source_builds import newest_python_of
-from gpudoctor.resolve.uv_errors import UNNAMED_PROJECT, UvError, failed_package, packages_named_in
+from gpudoctor.resolve.uv_errors import (
+    NOT_COMPILED,
+    NOT_FETCHED,
+    UNNAMED_PROJECT,
+    UvError,
+    failed_package,
+    packages_named_in,
+)
 from gpudoctor.text import hide_secrets
 
 _LEAST_LIKENESS = 0.85
@@ -86,11 +93,15 @@ def unresolved_problem(
             return _out_of_reach_problem(name, request, sources)
         if not sources.client.locked:  # or uv may have a login, and know better
             problem = _missing_problem(name, requirement, versions, request, sources, catalog)
-            return _with_python_hint(problem, reason_for(error), sources)
+            python_hint = _python_hint(reason_for(error), sources)
+            if python_hint and versions:  # another release would do as well as another Python
+                return replace(problem, hint=f"{python_hint} {problem.hint}")
+            return replace(problem, hint=python_hint or problem.hint)
     if is_out_of_reach:
         return None
     reason = reason_for(error, request.origins)
-    return _with_python_hint(_conflict_problem(reason, request), reason, sources)
+    problem = _conflict_problem(reason, request)
+    return replace(problem, hint=_python_hint(reason, sources) or problem.hint)
 
 
 def application_error(error: AttemptError, request: Request, catalog: Catalog) -> GpuDoctorError | None:
@@ -98,7 +109,7 @@ def application_error(error: AttemptError, request: Request, catalog: Catalog) -
     package = failed_package(f"{error.detail}\n{error.log}")
     if package is None or not request.application or _belongs_to_a_build(package, catalog):
         return None
-    was_built_from_source = "did not compile" in error.detail  # as the user's own project is
+    was_built_from_source = NOT_COMPILED in error.detail  # as the user's own project is
     is_known = package in request.origins or package in request.resolved.versions
     if request.resolved.versions and not (is_known or was_built_from_source):
         return None
@@ -175,7 +186,7 @@ def _package_problem(
         )
     cause = re.sub(rf"^{re.escape(package)}(?:==\S+| @ \S+)? ", "it ", detail).rstrip(".")
     advice = f"Fix that cause, choose another version of {line_of}, or leave it out."
-    if "could not be fetched" in cause:
+    if NOT_FETCHED in cause:
         advice = "Check the network and the package's address, and run this again."
     return ApplicationProblem(
         f"{place}{subject} cannot be installed: {cause}.", f"{_NO_OTHER_BUILD} {advice}"
@@ -245,14 +256,12 @@ def _conflict_problem(reason: Reason, request: Request) -> ApplicationProblem:
     return ApplicationProblem(f"{place}{reason.text}.", f"{_NO_OTHER_BUILD} {advice}")
 
 
-def _with_python_hint(problem: ApplicationProblem, reason: Reason, sources: Sources) -> ApplicationProblem:
+def _python_hint(reason: Reason, sources: Sources) -> str | None:
+    """Return the advice to use another Python, if one would help."""
     python = _python_that_helps(reason, sources)
     if python not in PYTHON_SERIES:
-        return problem
-    hint = f"{reason.packages[0]} is available for Python {python}: add --python {python}."
-    if problem.hint.startswith("The newest"):
-        hint += f" {problem.hint}"
-    return replace(problem, hint=hint)
+        return None
+    return f"{reason.packages[0]} is available for Python {python}: add --python {python}."
 
 
 def _python_that_helps(reason: Reason, sources: Sources) -> str | None:

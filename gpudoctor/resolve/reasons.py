@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from packaging.version import Version
 
 from gpudoctor.model.record import Record
-from gpudoctor.resolve.uv_errors import UvError, failed_package
+from gpudoctor.resolve.uv_errors import NOT_FETCHED, UvError, failed_package
 from gpudoctor.resolve.uv_explanation import Explanation, Need, Obstacle, Releases, Unusable, read_explanation
 
 _LOGGER = logging.getLogger(__name__)
@@ -74,8 +74,8 @@ def _describe_failed_package(package: str, error: UvError) -> str:
     url = re.search(r"[\w+]+://[^\s`')]+", chain)
     host = urlsplit(url[0]).hostname if url else None
     if host and host not in package:
-        return f"{package} could not be fetched from {host}: {cause[:_LONGEST_CAUSE]}"
-    return f"{package} could not be fetched: {cause[:_LONGEST_CAUSE]}"
+        return f"{package} {NOT_FETCHED} from {host}: {cause[:_LONGEST_CAUSE]}"
+    return f"{package} {NOT_FETCHED}: {cause[:_LONGEST_CAUSE]}"
 
 
 def _clash(explanation: Explanation, origins: Mapping[str, str]) -> Reason | None:

@@ -24,8 +24,11 @@ _COMPLAINT = re.compile(
 )
 _REFUSAL = re.compile(r"\[stderr\]\n((?: *\S[^\n]*\n){1,3}?)(?:(?<=\.\n)| *\n|$)")
 """A short first sentence, as a setup.py prints when it exits with a message."""
+NOT_COMPILED = "did not compile"
+NOT_FETCHED = "could not be fetched"
+"""What follows a package's name in the one line that describes its failure."""
 _FAILED_PACKAGE = re.compile(
-    r"Failed to (?:download and build|download|build|read) `([^`\s]+)|^(\S+)(?: @ \S+)? did not compile"
+    rf"Failed to (?:download and build|download|build|read) `([^`\s]+)|^(\S+)(?: @ \S+)? {NOT_COMPILED}"
 )
 _NAME = re.compile(r"[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?")
 _CACHE_FAILURE = re.compile(r"initialize cache|(?:write to|read from) the \w+ cache|Failed to extract")
@@ -112,7 +115,7 @@ def _describe_build_failure(text: str) -> str | None:
     elif refusal and "warning" not in refusal[1].lower():
         message = refusal[1]
     else:
-        return f"{package} did not compile: {SEE_THE_LOG}"
+        return f"{package} {NOT_COMPILED}: {SEE_THE_LOG}"
     message = " ".join(message.split()).rstrip(".")
     message = re.sub(r"^(?:/|[A-Z]:)\S*[/\\]", "", message)  # the directory is in uv's cache, and long
-    return f"{package} did not compile: {message[:_COMPLAINT_CHARACTERS]}"
+    return f"{package} {NOT_COMPILED}: {message[:_COMPLAINT_CHARACTERS]}"

@@ -75,6 +75,15 @@ def test_a_package_with_wheels_for_another_python_names_that(nvidia):
     assert "3.9" not in error_for(nvidia, "alien")["hint"]
 
 
+def test_an_older_release_for_this_python_is_named_beside_the_other_python(nvidia):
+    publish_for(nvidia, "aged", "cp39-cp39-linux_x86_64.linux_aarch64")
+    nvidia.publish("pypi", "aged", "0.5")
+
+    assert error_for(nvidia, "aged>=1")["hint"] == (
+        "aged is available for Python 3.9: add --python 3.9. The newest for this machine and Python is 0.5."
+    )
+
+
 def test_uvs_own_words_are_shown_with_verbose(nvidia):
     nvidia.publish("pypi", "old", "1.0", ["lib<2"])
     assert "we can conclude" in nvidia.install("old", "lib>=3", "--dry-run", "-v").stderr
