@@ -50,13 +50,11 @@ def sort_arguments(words: Sequence[str], catalog: Catalog) -> Arguments:
 
 def _is_list_of_packages(word: str) -> bool:
     path = Path(word)
-    return (
-        "://" not in word
-        and (path.suffix.lower() in (".txt", ".in") or is_project_file(path))
-        and (
-            path.suffix.lower() != ".yaml" or os.path.exists(word)  # ruamel.yaml is a package
-        )
-    )
+    suffix = path.suffix.lower()
+    if "://" in word or not (suffix in (".txt", ".in") or is_project_file(path)):
+        return False
+    may_be_a_package = suffix == ".yaml" or word.lower() == "flufl.lock"  # as ruamel.yaml is
+    return os.path.exists(word) or not may_be_a_package
 
 
 def require_existing(location: str) -> None:

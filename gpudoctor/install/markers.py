@@ -1,5 +1,7 @@
 """The values that requirements' markers have on a machine, which need not be this one."""
 
+from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
+
 from gpudoctor.model.machine import System
 from gpudoctor.model.versions import series
 
@@ -23,3 +25,11 @@ def marker_values(python_version: str, system: System | None) -> dict[str, str]:
     if system:
         values |= system_markers(system)
     return values
+
+
+def marker_holds(marker: Marker | None, values: dict[str, str]) -> bool:
+    """Tell whether a requirement applies on the machine. One whose marker cannot be evaluated does not."""
+    try:
+        return marker is None or marker.evaluate(values)
+    except (UndefinedEnvironmentName, UndefinedComparison):
+        return False

@@ -11,7 +11,7 @@ from gpudoctor.catalog.wildcards import matches_any
 from gpudoctor.environment.distributions import installed_in
 from gpudoctor.environment.metadata import canonical_name
 from gpudoctor.index.settings import Settings, as_url, read_constraints
-from gpudoctor.install.requirements import Requirements
+from gpudoctor.install.requirements import PROJECT_INDEX, Requirements
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.events import Reporter
 from gpudoctor.model.machine import DEFAULT_FRAMEWORK, Backend, Machine, Python
@@ -147,7 +147,7 @@ def with_file_options(settings: Settings, options: dict[str, list[str]]) -> Sett
 
     settings = replace(
         settings,
-        extra_indexes=(*urls("--extra-index-url"), *settings.extra_indexes),
+        extra_indexes=(*urls(PROJECT_INDEX), *urls("--extra-index-url"), *settings.extra_indexes),
         find_links=(*settings.find_links, *urls("--find-links")),
         best_match=settings.best_match or "--extra-index-url" in options,
         trusted_hosts=(*settings.trusted_hosts, *options.get("--trusted-host", ())),

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
+from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import parse_wheel_filename
@@ -19,7 +19,7 @@ from gpudoctor.catalog.wildcards import matches_any
 from gpudoctor.environment.metadata import canonical_name
 from gpudoctor.index.settings import local_path
 from gpudoctor.install import projects, requirements_file
-from gpudoctor.install.markers import marker_values
+from gpudoctor.install.markers import marker_holds, marker_values
 from gpudoctor.install.projects.needs import ProjectNeeds, Selection, malformed, read_text_file
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.machine import System
@@ -32,6 +32,8 @@ _LONGEST_QUOTE = 200
 _MOST_LINES = 10_000
 _MOST_FILES = 200
 _PATCH_RELEASES = 30
+PROJECT_INDEX = "--index"
+"""The key in `Requirements.options` for a project's own indexes. As in uv, the first that has a package supplies it."""
 PYTHON_SERIES = tuple(f"3.{minor}" for minor in range(8, 31))
 
 
@@ -96,10 +98,7 @@ class RequirementsReader:
             return
         needs = self._read_project_file(path, extras, groups)
         if not needs.is_complete:
-            raise UsageError(
-                f"{path} does not list the project's dependencies; they are known only after building the project.",
-                f"Name its folder instead: gpudoctor install {shlex.quote(os.path.join(path.parent, ''))}",
-            )
+            raise _unlisted_dependencies(path)
         self._add_project_needs(needs, path)
 
     def read_listed_dependencies(self, path: Path) -> None:
@@ -187,7 +186,7 @@ class RequirementsReader:
         for line in needs.constraints:
             self._add_line(line, path, "", is_constraint=True, parents=())
         for url in needs.indexes:
-            self._add_option("--extra-index-url", url, path, ())
+            self._add_option(PROJECT_INDEX, url, path, ())
         for package, url in needs.package_indexes.items():
             if self._is_chosen_for_the_card(package, url):
                 self.requirements.left_out.append(f"{package} from {hide_secrets(url)}")
@@ -223,7 +222,7 @@ class RequirementsReader:
         origin = ", ".join(filter(None, (path.name, position)))
         try:
             if line.startswith("-"):
-                for option, value in requirements_file.parse_options(line):
+                for option, value in self._options_in(line):
                     self._add_option(option, value, path, parents, origin)
             else:
                 self.add(line, origin, is_constraint)
@@ -233,10 +232,19 @@ class RequirementsReader:
                 f"{place}: cannot read {describe_malformed(line, error)}", "Correct that line."
             ) from None
 
+    def _options_in(self, line: str) -> Iterable[tuple[str, str]]:
+        """Return a line's options, if it applies. uv writes a marker after an editable project."""
+        options, semicolon, marker = line.partition(" ; ")
+        if not (semicolon and line.startswith("-e ")):
+            return requirements_file.parse_options(line)
+        if marker_holds(Marker(marker), self._markers):
+            return requirements_file.parse_options(options)
+        return ()
+
     def _add_location(self, text: str, hashes: str, origin: str, is_constraint: bool) -> None:
         location, semicolon, marker = text.partition("; ")
         location = location.strip()
-        if semicolon and not self._holds(Marker(marker)):
+        if semicolon and not marker_holds(Marker(marker), self._markers):
             return
         url = requirements_file.absolute_url(location)
         wheel = _WHEEL_NAME.fullmatch(requirements_file.file_name(location))
@@ -245,14 +253,14 @@ class RequirementsReader:
         elif _is_local_directory(url) and not is_constraint:
             self.add_project(url, editable=False, origin=origin)
         else:
-            self._keep(url, is_constraint)
+            self._keep(url + hashes, is_constraint)
 
     def _add_named(self, text: str, hashes: str, origin: str, is_constraint: bool) -> None:
         try:
             requirement = Requirement(text)
         except InvalidRequirement as error:
             raise ValueError(str(error)) from None
-        if not self._holds(requirement.marker):
+        if not marker_holds(requirement.marker, self._markers):
             return
         name = canonical_name(requirement.name)
         framework = framework_of_package(name, self._catalog)
@@ -271,12 +279,6 @@ class RequirementsReader:
             self.requirements.origins.setdefault(name, origin)
             if name in self._catalog.front_ends:
                 self.requirements.front_ends.append(name)
-
-    def _holds(self, marker: Marker | None) -> bool:
-        try:
-            return marker is None or marker.evaluate(self._markers)
-        except (UndefinedEnvironmentName, UndefinedComparison):
-            return False
 
     def _keep(self, line: str, is_constraint: bool) -> None:
         if is_constraint:
@@ -348,10 +350,19 @@ def _allows_series(specifier: str, python_series: str) -> bool:
     return any(bound.contains(f"{python_series}.{patch}") for patch in range(_PATCH_RELEASES))
 
 
+def _unlisted_dependencies(path: Path) -> UsageError:
+    return UsageError(
+        f"{path} does not list the project's dependencies; they are known only after building the project.",
+        f"Name its folder instead: gpudoctor install {shlex.quote(os.path.join(path.parent, ''))}",
+    )
+
+
 def _project_file_in(directory: Path) -> Path:
     for name in ("requirements.txt", *projects.PROJECT_FILES):
         if (directory / name).is_file():
             return directory / name
+    if (directory / "setup.py").is_file():
+        raise _unlisted_dependencies(directory / "setup.py")
     raise UsageError(
         f"{directory} has no pyproject.toml, setup.py, requirements.txt or environment.yml.",
         "Name the project's own folder, or its list of packages with -r FILE.",

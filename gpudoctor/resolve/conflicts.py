@@ -144,7 +144,7 @@ def protect_dependants(
     Returns the new request, what it would add, and the packages that it upgrades for this reason.
     """
     upgraded = []
-    broken = _broken_requirements(added, installed, leaving)
+    broken = _broken_requirements(request, added, installed, leaving)
     while broken:
         dependant, requirement = broken[0]
         for alternative in _ways_to_keep(dependant, requirement, request):
@@ -152,7 +152,7 @@ def protect_dependants(
                 request, added = pins.pin_vendor_packages(alternative)
             except UvError:
                 continue
-            broken = _broken_requirements(added, installed, leaving)
+            broken = _broken_requirements(request, added, installed, leaving)
             if (dependant, requirement) not in broken:
                 break
         else:
@@ -178,7 +178,7 @@ def _as_constraint(requirement: Requirement) -> str:
 
 
 def _broken_requirements(
-    added: dict[str, str], installed: Distributions, leaving: Collection[str]
+    request: UvRequest, added: dict[str, str], installed: Distributions, leaving: Collection[str]
 ) -> list[tuple[Distribution, Requirement]]:
     """Return the requirements that hold now and would not afterwards, each with the package that has it."""
     changing = added.keys() & installed.keys()
@@ -189,9 +189,16 @@ def _broken_requirements(
         for requirement in dependant.requires("", changing):
             needed = canonical_name(requirement.name)
             holds_now = satisfies(installed[needed].version, requirement.specifier)
-            if holds_now and not satisfies(added[needed], requirement.specifier):
+            if holds_now and not _will_hold(requirement, added[needed], request):
                 broken.append((dependant, requirement))
     return broken
+
+
+def _will_hold(requirement: Requirement, new_version: str, request: UvRequest) -> bool:
+    if new_version:
+        return satisfies(new_version, requirement.specifier)
+    # uv does not show the version of a package from a directory or a URL, but it checks it against a constraint.
+    return not requirement.specifier or _as_constraint(requirement) in request.constraints
 
 
 def refuse_overwriting(added: Collection[str], staying: Collection[str]) -> None:

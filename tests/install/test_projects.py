@@ -437,3 +437,108 @@ def test_a_projects_overrides_count_except_for_the_build(world):
         None,
     ], result
     assert "asks for Python >=3.99" in result.stderr
+
+
+OURS = "https://packages.example/simple"
+APP = '[project]\nname = "app"\nversion = "1"\n'
+
+
+def test_pixis_tables_in_a_pyproject_keep_their_index_and_python(read):
+    tables = f"""
+        [tool.pixi.dependencies]
+        python = "3.11.*"
+        [tool.pixi.pypi-dependencies]
+        secret = {{ index = "{OURS}" }}
+    """
+    found = read("pyproject.toml", APP + tables)
+
+    assert found.package_indexes == {"secret": OURS}
+    assert found.other_pythons == {"pyproject.toml": "==3.11.*"}
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        '[tool.uv]\nindex-url = "{url}"',
+        '[[tool.uv.index]]\nurl = "{url}"',
+        '[tool.poetry.dependencies]\nsecret = "*"\n[[tool.poetry.source]]\nname = "ours"\nurl = "{url}"',
+    ],
+    ids=["uv's old key", "uv", "poetry"],
+)
+def test_a_projects_own_index_wins_over_a_newer_namesake_on_pypi(world, tables):
+    world.publish_amd()
+    world.publish("private", "secret", "1.0")
+    world.publish("pypi", "secret", "99.0")
+    tables = tables.format(url=f"{world.server.url}/private")
+    put(world.folder, "app/pyproject.toml", f'{APP}dependencies = ["torch", "secret"]\n{tables}')
+    result = world.install("-r", "app/pyproject.toml", "--no-verify")
+
+    assert (result.code, world.packages().get("secret")) == (0, "1.0"), result
+
+
+def test_poetrys_index_for_torch_serves_no_other_package(read):
+    project = POETRY_PROJECT.replace("download.pytorch.org", "mirror.example").replace("explicit", "primary")
+    assert read("pyproject.toml", project).options == {}
+
+
+def test_an_editable_dependency_keeps_its_marker(read, tmp_path):
+    put(tmp_path, "win/setup.py", "")
+    project = (
+        APP
+        + """dependencies = ["win; sys_platform == 'win32'"]
+        [tool.uv.sources]
+        win = { path = "win", editable = true }
+    """
+    )
+    line = f"-e {(tmp_path / 'win').as_uri()}"
+    for name, text in (("pyproject.toml", project), ("r.txt", f"{line} ; sys_platform == 'win32'")):
+        assert read(name, text).lines == []
+        assert read(name, text, os="windows").lines == [line]
+
+
+def test_an_extra_that_is_named_under_two_markers(read):
+    extras = """
+        [project.optional-dependencies]
+        fast = ["einops"]
+        all = ["app[fast]; sys_platform == 'win32'", "app[fast]; sys_platform == 'linux'"]
+    """
+    found = read("pyproject.toml", APP + extras, extras=["all"])
+    assert [line.partition(";")[0].strip() for line in found.lines] == ["einops"]
+
+
+def test_a_sources_extra_may_be_spelt_another_way(read):
+    tables = f"""
+        optional-dependencies.gpu_x = ["secret"]
+        [tool.uv]
+        sources.secret = {{ index = "ours", extra = "gpu_x" }}
+        index = [{{ name = "ours", url = "{OURS}", explicit = true }}]
+    """
+    assert read("pyproject.toml", APP + tables, extras=["gpu-x"]).package_indexes == {"secret": OURS}
+
+
+def test_an_archives_hash_is_kept(read):
+    line = "https://example.org/lib-1.0.tar.gz --hash=sha256:00"
+    assert read("r.txt", line).lines == [line]
+
+
+def test_a_folder_with_only_a_setup_script_is_not_said_to_lack_one(tmp_path, catalog):
+    put(tmp_path, "setup.py", "")
+    with pytest.raises(UsageError, match="known only after building"):
+        RequirementsReader("3.12.1", catalog).read_any(tmp_path)
+
+
+def test_a_package_whose_name_ends_like_a_lock_file(catalog):
+    arguments = sort_arguments(["flufl.lock", "uv.lock", "poetry.lock"], catalog)
+    assert (arguments.application, arguments.files) == (["flufl.lock"], ["uv.lock", "poetry.lock"])
+
+
+@pytest.mark.parametrize(("requirement", "code"), [("app", 0), ("app>=0.5", 0), ("app<1", 1)])
+def test_a_directory_may_replace_a_package_that_another_needs(world, requirement, code):
+    world.publish_amd()
+    world.make_venv(world.publish("old", "app", "0.5"), world.publish("old", "user", "1.0", [requirement]))
+    backend = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    put(world.folder, "app/pyproject.toml", f'{backend}{APP}dynamic = ["dependencies"]')
+    put(world.folder, "app/backend.py", BACKEND)
+    result = world.install("./app", "--no-verify")
+
+    assert (result.code, world.packages()["app"]) == (code, "0.5" if code else "1"), result

@@ -79,9 +79,7 @@ def _with_absolute_path(line: str, directory: Path) -> str:
     if not location.startswith("."):
         return line
     url = (directory / location).resolve().as_uri()
-    if option:
-        return f"-e {url}"
-    return url + semicolon + marker
+    return option + url + semicolon + marker
 
 
 def read_pylock(path: Path, selection: Selection) -> ProjectNeeds:

@@ -5,8 +5,11 @@ from typing import Any
 
 from poetry.core.constraints.version import VersionConstraint
 from poetry.core.factory import Factory
+from poetry.core.packages.dependency import Dependency
 from poetry.core.pyproject.toml import PyProjectTOML
 
+from gpudoctor.catalog import Catalog
+from gpudoctor.catalog.frameworks import framework_of_package
 from gpudoctor.environment.metadata import canonical_name
 from gpudoctor.install.projects.needs import ProjectNeeds, Selection, malformed, unknown_option
 
@@ -23,7 +26,7 @@ class _ParsedPyproject(PyProjectTOML):
         return self._tables
 
 
-def read_poetry(tables: dict[str, Any], path: Path, selection: Selection) -> ProjectNeeds:
+def read_poetry(tables: dict[str, Any], path: Path, selection: Selection, catalog: Catalog) -> ProjectNeeds:
     """Return the dependencies of a Poetry project, with the selected extras and groups."""
     settings = tables["tool"]["poetry"]
     package = Factory.get_package("this-project", "0")
@@ -45,6 +48,7 @@ def read_poetry(tables: dict[str, Any], path: Path, selection: Selection) -> Pro
     urls = {source["name"]: source.get("url") for source in settings.get("source", ())}
     project = tables.get("project", {})
     needs = ProjectNeeds(
+        indexes=_primary_indexes(settings.get("source", []), package.all_requires, catalog),
         python=project.get("requires-python") or _python_bound(package.python_constraint),
         name=project.get("name") or str(settings.get("name", "")),
         version=project.get("version") or str(settings.get("version", "")),
@@ -56,6 +60,21 @@ def read_poetry(tables: dict[str, Any], path: Path, selection: Selection) -> Pro
         if url:
             needs.package_indexes[dependency.name] = url
     return needs
+
+
+def _primary_indexes(
+    sources: list[dict[str, Any]], dependencies: list[Dependency], catalog: Catalog
+) -> list[str]:
+    """Return the indexes that Poetry asks for any package. One that the project has for a framework gives way."""
+    of_frameworks = {each.source_name for each in dependencies if framework_of_package(each.name, catalog)}
+    urls = []
+    for source in sources:
+        is_primary = source.get("priority", "primary") in ("primary", "default") and not source.get(
+            "secondary"
+        )
+        if is_primary and source.get("url") and source["name"] not in of_frameworks:
+            urls.append(source["url"])
+    return urls
 
 
 def _python_bound(constraint: VersionConstraint) -> str:

@@ -11,6 +11,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from gpudoctor.catalog import Catalog
 from gpudoctor.catalog.frameworks import framework_of_package
 from gpudoctor.environment.metadata import canonical_name
+from gpudoctor.install.markers import marker_holds
 from gpudoctor.install.projects.conda import pixi_needs
 from gpudoctor.install.projects.needs import (
     ProjectNeeds,
@@ -49,6 +50,7 @@ class _UvWorkspace(Record):
 class _UvTable(Record, rename="kebab"):
     sources: dict[str, DependencySource | list[DependencySource]] = {}
     index: tuple[_UvIndex, ...] = ()
+    index_url: str = ""
     extra_index_url: tuple[str, ...] = ()
     constraint_dependencies: tuple[str, ...] = ()
     override_dependencies: tuple[str, ...] = ()
@@ -84,7 +86,7 @@ def read_pyproject(path: Path, selection: Selection, catalog: Catalog) -> Projec
     if poetry.get("dependencies") or (selection.groups and "group" in poetry):
         from gpudoctor.install.projects.poetry import read_poetry  # its library is slow to import
 
-        return read_poetry(tables, path, selection)
+        return read_poetry(tables, path, selection, catalog)
     project = document.project or _ProjectTable()
     is_built_by_a_script = document.project is None and _has_setup_script(path)
     is_dynamic = "dependencies" in project.dynamic or is_built_by_a_script
@@ -103,13 +105,15 @@ def read_pyproject(path: Path, selection: Selection, catalog: Catalog) -> Projec
         is_complete=not is_dynamic,
         is_package=_is_package(document, path),
     )
-    for requirement in _without_self_references(path, project, texts):
+    for requirement in _without_self_references(path, project, texts, selection):
         _add_with_source(needs, requirement, path, document.tool.uv, selection)
     needs.indexes.extend(_general_indexes(document.tool.uv, catalog))
     if document.tool.pixi:
         from_pixi = pixi_needs(document.tool.pixi, path, replace(selection, groups=()), catalog, project.name)
         needs.lines.extend(from_pixi.lines)
         needs.not_on_pypi.extend(from_pixi.not_on_pypi)
+        needs.package_indexes.update(from_pixi.package_indexes)
+        needs = replace(needs, python=needs.python or from_pixi.python)
     return needs
 
 
@@ -163,7 +167,9 @@ def _group_lines(path: Path, document: _Pyproject, groups: tuple[str, ...]) -> l
     return lines
 
 
-def _without_self_references(path: Path, project: _ProjectTable, texts: list[str]) -> list[Requirement]:
+def _without_self_references(
+    path: Path, project: _ProjectTable, texts: list[str], selection: Selection
+) -> list[Requirement]:
     """Parse requirements, and put the extras' own in place of each `thisproject[extra]`."""
     extras = {canonical_name(name): lines for name, lines in project.optional_dependencies.items()}
     own_name = canonical_name(project.name or _UNNAMED)
@@ -179,7 +185,7 @@ def _without_self_references(path: Path, project: _ProjectTable, texts: list[str
         for extra in sorted(map(canonical_name, requirement.extras)):
             if extra not in extras:
                 raise unknown_option(path, "extra", extra, extras)
-            if extra not in expanded:
+            if extra not in expanded and marker_holds(requirement.marker, selection.markers):
                 expanded.add(extra)
                 pending += [(line, str(requirement.marker or "")) for line in reversed(extras[extra])]
     return requirements
@@ -220,13 +226,19 @@ def _source_in_force(
     """Return the source whose marker, extra and group hold."""
     for source in sources:
         try:
-            marker_holds = not source.marker or Marker(source.marker).evaluate(selection.markers)
+            is_for_this_machine = not source.marker or Marker(source.marker).evaluate(selection.markers)
         except InvalidMarker as error:
             raise malformed(path, error) from None
-        is_selected = source.extra in (None, *selection.extras) and source.group in (None, *selection.groups)
-        if marker_holds and is_selected:
+        is_selected = _is_selected(source.extra, selection.extras) and _is_selected(
+            source.group, selection.groups
+        )
+        if is_for_this_machine and is_selected:
             return source
     return None
+
+
+def _is_selected(name: str | None, selected: tuple[str, ...]) -> bool:
+    return name is None or canonical_name(name) in map(canonical_name, selected)
 
 
 def _index_url(uv: _UvTable, name: str, path: Path) -> str:
@@ -243,7 +255,10 @@ def _general_indexes(uv: _UvTable, catalog: Catalog) -> list[str]:
         if framework_of_package(package, catalog):
             of_frameworks.update(source.index for source in uv.sources_of(package))
     urls = [index.url for index in uv.index if not index.explicit and index.name not in of_frameworks]
-    return [*urls, *uv.extra_index_url]
+    urls += uv.extra_index_url
+    if uv.index_url:
+        urls.append(uv.index_url)
+    return urls
 
 
 def _workspace_member(name: str, path: Path) -> Path:

@@ -35,7 +35,7 @@ def direct_requirement(
         location = (directory / source.path).resolve()
         if location.is_dir():
             line = f"{location.as_uri()}{extras_text}"
-            return f"-e {line}" if source.editable else with_marker(line, marker)
+            return with_marker(f"-e {line}" if source.editable else line, marker)
         url = location.as_uri()
     elif source.git:
         url = "git+" + source.git.removeprefix("git+")
