@@ -13,6 +13,7 @@ _SIGNS_OF_A_PORTAL = re.compile(
     r"<form\b|http-equiv=.?refresh|location(?:\.href)? *=|location\.replace", re.IGNORECASE
 )
 _SHA256 = re.compile(r"[0-9a-fA-F]{64}")
+_WORDS_OF_AN_INDEX = re.compile(r"links for|(?<!z-)index")  # z-index is a word of style sheets
 _TAG = re.compile(r"<[^<>]*>")
 _EXAMINED_BYTES = 1 << 18
 
@@ -85,7 +86,8 @@ def is_sign_in_page(content: bytes, package: str) -> bool:
     if _SIGNS_OF_A_PORTAL.search(html):
         return True
     text = _TAG.sub("", html).strip().lower().replace("_", "-")
-    return bool(text) and not any(word in text for word in (package, "links for", "index"))
+    is_about_an_index = package in text or _WORDS_OF_AN_INDEX.search(text)
+    return bool(text) and not is_about_an_index
 
 
 def _absolute(url: str, page_url: str) -> str:

@@ -271,8 +271,12 @@ class _RequestsSession(requests.Session):
 
     def merge_environment_settings(self, *args: Any, **kwargs: Any) -> Any:
         merged = super().merge_environment_settings(*args, **kwargs)
-        merged["proxies"] = {scheme: with_socks_version(url) for scheme, url in merged["proxies"].items()}
+        merged["proxies"] = _with_socks_versions(merged["proxies"])
         return merged
+
+    def rebuild_proxies(self, *args: Any, **kwargs: Any) -> Any:
+        """Return the proxies for the request that follows a redirect. requests reads the variables again."""
+        return _with_socks_versions(super().rebuild_proxies(*args, **kwargs))  # type: ignore[no-untyped-call]
 
     def get_adapter(self, url: str) -> BaseAdapter:
         parts = urlsplit(url)
@@ -281,3 +285,7 @@ class _RequestsSession(requests.Session):
         if self._trusted_hosts & {parts.hostname, f"{parts.hostname}:{parts.port}"}:
             return self._unverified
         return self._verified
+
+
+def _with_socks_versions(proxies: Mapping[str, str]) -> dict[str, str]:
+    return {scheme: with_socks_version(url) for scheme, url in proxies.items()}

@@ -12,6 +12,7 @@ import pytest
 from gpudoctor.environment.layout import is_vacant
 from gpudoctor.index.client import IndexClient, Source
 from gpudoctor.index.pages import is_sign_in_page
+from gpudoctor.index.session import HttpSession
 from gpudoctor.index.settings import Settings
 from gpudoctor.model.errors import UsageError
 from gpudoctor.run import program
@@ -72,6 +73,25 @@ def test_a_socks_proxy(world, serve, variable, scheme):
     assert world.install("--no-verify").outcomes == [("rocm", "passed")]
 
 
+def test_a_socks_proxy_is_still_used_after_a_redirect(serve, monkeypatch):
+    class Redirecting(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200 if self.path == "/new" else 302)
+            self.send_header("Location", "/new")
+            self.end_headers()
+            self.wfile.write(self.path.encode())
+
+        def log_message(self, *arguments):
+            pass
+
+    port = int(serve(Redirecting).rpartition(":")[2])
+    for name in ("http_proxy", "HTTP_PROXY", "all_proxy", "no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("ALL_PROXY", f"socks://{serve(socks_proxy_to(port))}")
+
+    assert HttpSession(Settings()).fetch("http://127.0.0.1:9/old", 100, {}).content == b"/new"
+
+
 @pytest.mark.parametrize("status", [200, 511])
 def test_a_captive_portal_is_named(serve, status):
     class Portal(http.server.BaseHTTPRequestHandler):
@@ -97,6 +117,7 @@ def test_a_captive_portal_is_named(serve, status):
         (b"<h1>Links for torch</h1>", False),
         (b'<h1>Index of /whl/</h1><a href="../">../</a>', False),
         (b'<form action="/login?next=/simple/torch/">torch</form>', True),
+        (b"<style>h1 {z-index: 2}</style><h1>Hotel Wi-Fi</h1>", True),
         (b'<script>window.location = "/portal"</script>', True),
     ],
 )
