@@ -180,13 +180,15 @@ def _recover(workspace: Workspace) -> str | None:
     if reversal.unexplained or (must_go_forward and not old_ones_are_out):
         # Someone has repaired it by hand. Putting the old files back would mix them with the repair.
         kept = workspace.folder / Path(journal.backup).name.replace("backup", "interrupted")
+        about_backup = ""
         if (prefix / journal.backup).exists():
             moves.move(workspace, prefix / journal.backup, kept)
+            about_backup = f" The files that it had removed are in {kept}."
         workspace.journal.unlink()
         changed = entry_names(list(reversal.unexplained or reversal.later))
         return (
             f"{interrupted}, and {changed} changed afterwards, so {prefix} has been left as it is, which may be "
-            f"incomplete. The files that it had removed are in {kept}. `gpudoctor check --deep` tests what is there."
+            f"incomplete.{about_backup} `gpudoctor check --deep` tests what is there."
         )
     if reversal.obstacles:
         _move_in_the_rest(workspace, journal, journal.incoming.keys() - reversal.foreign_entries)

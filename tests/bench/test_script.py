@@ -103,3 +103,8 @@ def test_nothing_runs_without_consent_or_with_wrong_options(scripted, tmp_path):
     assert "UsageError: --stress is for bench's own models" in scripted.refusal("--stress", 1, script)
     assert "UsageError: --steps and --cpu-arg need a script" in scripted.refusal("--steps", 3)
     assert scripted.jobs == []
+
+
+def test_a_card_that_is_barely_slower_is_called_no_faster():
+    (hint,) = reasons.find_reasons(ScriptEvidence(LARGE, 51, cpu_ms=50), None)
+    assert hint.text.startswith("The GPU is no faster than the CPU")

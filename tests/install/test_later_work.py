@@ -243,3 +243,12 @@ def test_the_command_lists_what_goes_and_asks_only_at_a_terminal(world):
     assert (result.code, world.packages()) == (0, {"numpy": "2.4.0", "pandas": "3.0"})
     assert "remove  torch 2.14.1+rocm7.2" in result.stderr
     assert result.stdout.endswith("1 removed, 0 restored, 1 kept.\n")
+
+
+def test_recovery_names_no_backup_if_nothing_was_removed(env):
+    env.install_until("torch", TORCH)
+    put(env.site_packages, "torch/repaired.py")
+    notice = env.recover()
+
+    assert "has been left as it is" in notice
+    assert "had removed" not in notice

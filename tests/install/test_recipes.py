@@ -59,3 +59,14 @@ def test_naming_torch_leaves_the_applications_packages_alone(kohya):
 
     assert "for-amd" not in result["candidates"][0]["changes"]
     assert "requirements_linux_rocm.txt asks for torch>=2.14" in result.stderr
+
+
+def test_a_dry_run_gives_the_flags_of_the_build_that_it_would_install(kohya):
+    for wheel in (kohya.server.root / "amd").rglob("torch-*.whl"):
+        wheel.unlink()
+    kohya.publish_torch("pytorch/cpu", "2.15.0+cpu")
+    kohya.publish("pytorch/cpu", "torchvision", "0.29.2+cpu")
+    result = kohya.install("--dry-run")
+
+    assert [entry["backend"] for entry in result["candidates"] if not entry.get("problem")] == ["cpu"]
+    assert "--use-rocm" not in result["recipe"]["start"]

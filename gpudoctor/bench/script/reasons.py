@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gpudoctor.bench.formatting import format_count, format_number, format_ratio, format_speedup
+from gpudoctor.bench.formatting import format_count, format_number, format_ratio
 from gpudoctor.bench.results import FORMATS, DeviceHint, DeviceResult, SweepResult
 from gpudoctor.bench.script.runs import InspectedStep, ScriptRun
 from gpudoctor.bench.verdict import AUTOCAST_ADVICE, describe_size
@@ -74,8 +74,8 @@ def find_reasons(evidence: ScriptEvidence, card: DeviceResult | None) -> list[De
 
     if not hints and evidence.cpu_ms and evidence.cpu_ms < evidence.step_ms:
         text = (
-            f"The GPU is {format_speedup(evidence.cpu_ms / evidence.step_ms)} than the CPU, and no cause was "
-            "found in the script. `gpudoctor bench` without a script measures the card itself."
+            "The GPU is no faster than the CPU, and no cause was found in the script. "
+            "`gpudoctor bench` without a script measures the card itself."
         )
         hints.append(DeviceHint("slow-device", text))
     return hints

@@ -191,7 +191,8 @@ def _dry_run(
             resolve_application=True,
         )
     show_findings(plan.findings, to_stdout=not as_json)
-    backend = plan.candidates[0]["backend"] if plan.candidates else None
+    available = [entry for entry in plan.candidates if not entry.get("problem")] or plan.candidates
+    backend = available[0]["backend"] if available else None
     application = application_advice(machine, load_catalog(), backend)
     end_with_plan(plan, machine, install_options.backend, as_json, application, recipe=application)
 
