@@ -259,3 +259,17 @@ def test_an_update_cannot_make_tune_load_code(live_catalog, tmp_path):
     file.write_text(file.read_text().replace('"NCCL_P2P_DISABLE"', '"LD_PRELOAD"'))
     with pytest.raises(GpuDoctorError, match="LD_PRELOAD"):
         validate_bench(directory)
+
+
+def test_one_failed_run_does_not_spoil_the_later_settings(tuned):
+    def planted(variables):
+        is_first_rerun = not variables and tuned.runs.count({}) == 3
+        if is_first_rerun:
+            return Trial("out of memory")
+        return trial(50 if variables else 100)
+
+    tuned.planted = planted
+    settings = tuned.tune("--yes")
+
+    assert sum("without it failed" in entry["detail"] for entry in settings.values()) == 1
+    assert kept(settings)

@@ -105,6 +105,8 @@ class Tuner:
         judgement, with_setting = judging.compare(
             goal, without, lambda: self._measure(goal, {}), lambda: self._measure(goal, variables)
         )
+        # A rerun that failed counts against this setting alone.
+        self._baseline = [trial for trial in self._baseline if not trial.failure]
         if judgement.helps:
             self._kept_variables.update(variables)
         if judgement.helps and goal != "all-reduce":
