@@ -118,7 +118,8 @@ class EnvironmentChooser:
         batch = self._cached_batch([replace(job, location=location) for job in jobs])
         planner = ApplicationPlanner(self._options, self._reporter, self._catalog)
         batch = self._cached_batch(planner.fit(list(batch.jobs)))
-        receipts = batch.already_proven() if batch.target.exists else None
+        may_be_ready = batch.target.exists and not self._options.retry
+        receipts = batch.already_proven() if may_be_ready else None
         return EnvironmentChoice(needs, batch, receipts, cached=True, why_not_own=own)
 
     def build(self, choice: EnvironmentChoice) -> EnvironmentChoice:

@@ -240,3 +240,10 @@ def test_the_script_behind_a_launcher_is_read(world, command, needed):
     put(world.folder, "b.py", "import yaml")
     result = world.gpudoctor("run", "--dry-run", "--offline", "--json", "-m", *command)
     assert sorted(json.loads(result.stdout)["requirements"]) == sorted(["torch", *needed])
+
+
+def test_retry_proves_a_cached_environment_again(world):
+    world.publish_amd()
+    assert run(world, WHERE, "--yes", "--json").outcomes == [("rocm", "passed")]
+    assert run(world, None, "--yes", "--json").outcomes == []
+    assert run(world, None, "--yes", "--json", "--retry").outcomes == [("rocm", "passed")]

@@ -91,7 +91,7 @@ def run(
         allow_community_wheels,
         output.at_terminal(),
     )
-    ready = None if dry_run else fast_path.load()
+    ready = None if dry_run or retry else fast_path.load()
     attempts: list[Attempt] = []
     if ready is None:
         # Only now, so that a repeated run imports neither the installer nor rich.
