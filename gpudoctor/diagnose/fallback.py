@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from gpudoctor.catalog import Catalog
 from gpudoctor.diagnose import shell
+from gpudoctor.diagnose.build import known_frameworks
 from gpudoctor.model.fallback import NOT_REQUESTED, NOT_TRIED, RULED_OUT, PassedOver, way_back
 from gpudoctor.model.finding import Cure, Finding
 from gpudoctor.model.machine import Backend, InstalledFramework, Machine
@@ -19,7 +20,7 @@ _FIXABLE_CAUSES = ("python-unsupported", "driver-too-old", "kernel-or-firmware",
 
 def check(machine: Machine, catalog: Catalog) -> Iterator[Finding]:
     """Yield a warning for each framework whose build is a fallback."""
-    for framework, installed in machine.python.installed.items():
+    for framework, installed in known_frameworks(machine.python, catalog).items():
         passed_over = _recorded(installed, machine)
         if not passed_over and installed.backend in _FOR_ANY_VENDOR:
             better = better_backend(installed.backend, Request(framework=framework), machine, catalog)

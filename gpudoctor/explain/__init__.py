@@ -88,8 +88,11 @@ def _faults_in_paste(
     """Return what `check` finds on the machine that a paste without an error describes."""
     if sections.finished or not (paste.describes_a_machine or paste.python.packages):
         return []
+    knows_device_count = paste.lists_devices or not machine.described
     findings = []
     for finding in diagnose(machine, catalog):
+        if finding.code == "gpu-index-out-of-range" and not knows_device_count:
+            continue
         # Packages that overwrite each other are only a warning beside torch, but the paste may be about them.
         if finding.severity != "error" and finding.code != "packages-overlap":
             continue

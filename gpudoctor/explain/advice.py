@@ -52,7 +52,7 @@ def _typed_commands(text: str) -> set[str]:
 
 
 def _normalize(command: str) -> str:
-    words = command.replace('"', "").replace("'", "").split()
+    words = command.replace("pip3 ", "pip ", 1).replace('"', "").replace("'", "").split()
     return " ".join(word for word in words if word not in ("--yes", "-y"))
 
 

@@ -123,3 +123,10 @@ def test_the_first_advice_is_for_the_part_that_is_at_fault(text, card, expected,
 def test_a_file_in_a_package_is_not_blamed_on_its_namesake_in_triton(advice):
     error = "ImportError: /src/vllm/cuda_utils.abi3.so: undefined symbol: _ZN3c104cuda9SetDeviceEi"
     assert "triton" not in advice(error, gpus=["RTX 4090"])
+
+
+@pytest.mark.parametrize("pip", ["pip", "pip3"])
+def test_a_failed_pip_command_is_not_advised_under_either_name(advice, pip):
+    error = "A module that was compiled using NumPy 1.x cannot be run in NumPy 2.1.0"
+    assert 'pip install "numpy<2"' in advice(error)
+    assert 'pip install "numpy<2"' not in advice(f"$ {pip} install 'numpy<2'\n{error}")

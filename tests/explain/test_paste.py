@@ -103,3 +103,24 @@ def test_a_missing_driver_gets_the_command_for_the_pasted_card_and_system(
 def test_a_driver_that_ignores_a_legacy_card_is_not_called_missing(catalog, machine_of):
     text = "NVRM: The GPU installed in this system is supported through the NVIDIA 580.xx Legacy drivers."
     assert "too new" in explain(text, machine_of(), catalog)[0].title
+
+
+TWO_MODELS = (
+    "GPU 0: NVIDIA GeForce RTX 3060\nGPU 1: NVIDIA GeForce RTX 4090\nGPU 2: NVIDIA GeForce RTX 4090\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("cards", "index", "is_out_of_range"),
+    [
+        (TWO_MODELS, 2, False),
+        (TWO_MODELS, 3, True),
+        ("I have two RTX 3090 cards.\n", 1, False),
+        (NVIDIA_SMI, 1, True),
+    ],
+)
+def test_a_device_number_is_judged_only_by_the_pastes_own_list(
+    cards, index, is_out_of_range, catalog, machine_of
+):
+    findings = explain(f"{cards}$ CUDA_VISIBLE_DEVICES={index} python train.py\n", machine_of(), catalog)
+    assert ("gpu-index-out-of-range" in [finding.code for finding in findings]) == is_out_of_range

@@ -22,6 +22,7 @@ class Paste(Record):
     nvidia: Nvidia
     python: Python
     variables: dict[str, str]
+    lists_devices: bool
 
     @property
     def describes_a_machine(self) -> bool:
@@ -47,6 +48,7 @@ def read(text: str, assumed_os: Os, catalog: Catalog) -> Paste:
         nvidia=system.nvidia_driver(text),
         python=packages.read(text, os or assumed_os, catalog),
         variables=variables,
+        lists_devices=cards.lists_devices(text),
     )
 
 

@@ -156,6 +156,11 @@ def _poses_as_a_relative(by_name: list[Gpu], by_arch: list[Gpu]) -> bool:
     return own.startswith("gfx") and own != reported and reported == f"{own[:-1]}0"
 
 
+def lists_devices(text: str) -> bool:
+    """Return whether the paste numbers its devices. A card's name alone does not say how many there are."""
+    return _DEVICE_NUMBER.search(text) is not None
+
+
 def _device_count(text: str) -> int:
     """Return how many devices the paste lists, going by the highest number."""
     highest = 0
@@ -165,12 +170,12 @@ def _device_count(text: str) -> int:
 
 
 def _numbered(gpus: list[Gpu], device_count: int) -> tuple[Gpu, ...]:
-    """Give each card its number in its vendor's runtime. A single model stands for every listed device."""
-    if len(gpus) == 1:
-        return (replace(gpus[0], indices=tuple(range(device_count))),)
+    """Give each card its number in its vendor's runtime. With one vendor, the last stands for all further devices."""
     numbered = []
     cards_per_vendor: Counter[str] = Counter()
     for gpu in gpus:
         numbered.append(replace(gpu, indices=(cards_per_vendor[gpu.vendor],)))
         cards_per_vendor[gpu.vendor] += 1
+    if len(cards_per_vendor) == 1 and device_count > len(gpus):
+        numbered[-1] = replace(numbered[-1], indices=tuple(range(len(gpus) - 1, device_count)))
     return tuple(numbered)
