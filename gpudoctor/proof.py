@@ -16,6 +16,7 @@ from gpudoctor.model.capability import CAPABILITY_LABELS, Capability
 from gpudoctor.model.events import DEFAULT_TIMEOUT_S, Outcome
 from gpudoctor.model.machine import Backend, Gpu, Startup
 from gpudoctor.model.record import Record
+from gpudoctor.payloads.channel import GPU_IS_BUSY
 from gpudoctor.system import process
 from gpudoctor.system.host import user_environment
 
@@ -26,15 +27,10 @@ _OUTPUT_CHARACTERS = 1_000_000
 _EXIT_TIMEOUT_S = 10.0
 """How long Python may take to exit after a proof. ROCm on Windows can hang there, after correct work."""
 _PAYLOAD_WITH_CAPABILITIES = "proof"
-_GPU_IS_BUSY = re.compile(
-    r"out of memory|busy or unavailable|STATUS_ALLOC_FAILED|OUT_OF_DEVICE_MEMORY|ErrorOutOfMemory"
-    r"|RESOURCE_EXHAUSTED|ResourceExhaustedError|not enough GPU video memory",
-    re.IGNORECASE,
-)
-
-# Receipts keep a proof's summary, and `describe_slowness` finds these words in it again.
 _NOTICEABLE_SLOWDOWN = 1.1
 """A smaller difference is within the noise of one short measurement."""
+
+# Receipts keep a proof's summary, and `describe_slowness` finds these words in it again.
 _SLOWER = "times slower than the CPU at a large matrix product"
 _WHILE_BUSY = ", measured while the machine was busy"
 
@@ -70,7 +66,7 @@ class Verdict(Record):
 
 def says_gpu_is_busy(verdict: Verdict) -> bool:
     """Return whether a proof failed with an error that means a full card, or one that another process holds."""
-    return verdict.outcome == "failed" and _GPU_IS_BUSY.search(verdict.detail) is not None
+    return verdict.outcome == "failed" and GPU_IS_BUSY.search(verdict.detail) is not None
 
 
 def card_traits(gpus: Sequence[Gpu], startup: Startup | None) -> dict[str, list[str]]:

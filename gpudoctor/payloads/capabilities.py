@@ -18,7 +18,7 @@ from typing import Any, Callable, Sequence
 
 import torch
 
-from .channel import MAX_DETAIL_LENGTH, Failure, describe_error, send
+from .channel import GPU_IS_BUSY, MAX_DETAIL_LENGTH, Failure, describe_error, send
 from .compare import TOLERANCE, relative_error
 from .device import count_bridge_fallbacks
 from .transformer import causal_mask, plain_attention, to_list
@@ -30,7 +30,6 @@ _FIRST_RELEASE_WITH_FUSED_ATTENTION = {"cuda": (2, 0), "rocm": (2, 0), "cpu": (2
 """Earlier releases, and other backends, ignore the switch that forbids unfused attention."""
 _NO_FUSED_KERNEL = re.compile(r"No available kernel|No viable backend")
 _NOT_OFFERED = re.compile(r"not (yet )?(implemented|supported)|unsupported", re.IGNORECASE)
-_BUSY = re.compile(r"out of memory|ALLOC_FAILED")
 _ATTENTION_SHAPE = (1, 2, 160, 64)
 """Batch, heads, tokens and head size. The tokens fill more than one of a kernel's tiles, and part of the next."""
 
@@ -54,7 +53,7 @@ def check_capabilities(names: Sequence[str], backend: str, device: Any) -> None:
 
 
 def _status_of(error: Exception) -> str:
-    if _BUSY.search(str(error)):
+    if GPU_IS_BUSY.search(str(error)):
         return "untested"
     if isinstance(error, NotImplementedError) or _NOT_OFFERED.search(str(error)):
         return "absent"

@@ -6,10 +6,17 @@ import contextlib
 import json
 import math
 import os
+import re
 import traceback
 from typing import Iterator
 
 MAX_DETAIL_LENGTH = 500
+GPU_IS_BUSY = re.compile(
+    r"out of memory|busy or unavailable|ALLOC_FAILED|OUT_OF_DEVICE_MEMORY|ErrorOutOfMemory"
+    r"|RESOURCE_EXHAUSTED|ResourceExhaustedError|not enough GPU video memory",
+    re.IGNORECASE,
+)
+"""The errors of a card that is full or in use. They say nothing about the build."""
 _STDOUT = 1
 
 

@@ -88,6 +88,7 @@ def test_torchvision_must_run_on_the_card(stand_in):
         ("crash-float16", "crashed"),
         ("hang-float16", "hung"),
         ("fail-float16", "failed"),
+        ("full-float16", "untested"),
         ("wrong-float16", "wrong-results"),
     ],
 )

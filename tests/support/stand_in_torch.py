@@ -59,6 +59,8 @@ def _misbehave(feature):
         _hang()
     if version.behaviour == f"fail-{feature}":
         raise RuntimeError("HIP error: invalid argument")
+    if version.behaviour == f"full-{feature}":
+        raise RuntimeError("vkAllocateMemory: VK_ERROR_OUT_OF_DEVICE_MEMORY")
     return version.behaviour == f"wrong-{feature}"
 
 
