@@ -24,6 +24,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 DTYPES = "float32,float64,float16,bfloat16,complex64,complex128,int64,int32,int16,int8,uint8,bool"
 HALF_DTYPES = (torch.float16, torch.bfloat16)
 GRADIENT_DTYPES = (torch.float64, torch.bfloat16)
+WRITING_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16, torch.int64, torch.bool)
 # Vulkan allows float32 functions a larger error than the CPU's: 2**-11 for a sine.
 FLOAT32_TOLERANCE = {"rtol": 2e-3, "atol": 2e-3}
 
@@ -44,6 +45,8 @@ TIES = {"kthvalue", "median", "mode", "msort", "nanmedian", "sort", "topk"}
 ILL_CONDITIONED_GRADIENTS = {"_batch_norm_with_update"}
 # For a 16-bit input these return their mean and deviation in float32, as on CUDA. The CPU rounds them.
 FLOAT32_STATISTICS = {"native_layer_norm"}
+# torch refuses `out=` for these on any backend that is not built in, with an error that says so.
+WITHOUT_OUT = {"mode"}
 # These samples reach outside their tensor, into storage that a copy does not have.
 SKIPPED = {"as_strided.partial_views"}
 
@@ -202,6 +205,44 @@ def sweep_promotion(info):
             yield None
         else:
             yield f"{pair}: {difference}"
+    number = torch.tensor(2.5, dtype=torch.float64)
+    for tensor in (mask, whole, real):
+        difference = compare_sample(info.name, lambda first: info.op(first, number), ((tensor,), {}))
+        yield difference and f"{tensor} with a float64 number on the CPU: {difference}"
+
+
+def sweep_writing(info, limit):
+    """Yield the outcomes of an operator's in-place and `out=` forms, which may have kernels of their own."""
+    for dtype in WRITING_DTYPES:
+        if dtype not in info.supported_dtypes("cpu"):
+            continue
+        torch.manual_seed(0)
+        for sample in spread(info.sample_inputs("cpu", dtype), limit):
+            arguments = ((sample.input, *sample.args), sample.kwargs)
+            for form, function in list_writing_forms(info, sample).items():
+                difference = compare_sample(info.name, function, arguments)
+                yield difference and f"{form} with {dtype}: {difference}"
+
+
+def list_writing_forms(info, sample):
+    """Return the functions that make an operator write into an existing tensor, by name."""
+    forms = {}
+    if info.inplace_variant and not sample.broadcasts_input:  # An input cannot grow in place.
+        forms["in place"] = info.inplace_variant
+    if info.supports_out and info.name not in WITHOUT_OUT:
+        forms["out="] = functools.partial(call_with_out, info.op, False)
+        forms["out= of float32"] = functools.partial(call_with_out, info.op, True)
+    return forms
+
+
+def call_with_out(function, as_float32, /, *args, **kwargs):
+    """Return what a function writes into `out`. With `as_float32`, that replaces an integer or bool type."""
+    result = function(*args, **kwargs)
+    if as_float32 and (result.is_floating_point() or result.is_complex()):
+        return None
+    out = tree_map(lambda each: torch.ones_like(each, dtype=torch.float32 if as_float32 else None), result)
+    function(*args, **kwargs, out=out)
+    return out
 
 
 def sweep_errors(info):
@@ -230,6 +271,8 @@ def list_sweeps(info, arguments):
     for name in arguments.dtypes.split(","):
         if name == "errors":
             yield name, sweep_errors(info)
+        elif name == "writing":
+            yield name, sweep_writing(info, arguments.samples)
         elif name == "mixed":
             yield name, sweep_promotion(info)
         else:
@@ -241,7 +284,9 @@ def parse_arguments():
     parser.add_argument(
         "--samples", type=int, default=3, help="the most samples for an operator in each type"
     )
-    parser.add_argument("--dtypes", default=f"{DTYPES},mixed,errors", help="types, and `mixed` or `errors`")
+    parser.add_argument(
+        "--dtypes", default=f"{DTYPES},mixed,writing,errors", help="types, and `mixed`, `writing` or `errors`"
+    )
     parser.add_argument("--operators", help="the names to run, such as exp,nn.functional.gelu")
     parser.add_argument("--start", help="the name to start at, to go on after a crash")
     parser.add_argument("--without-float16", action="store_true", help="act as if the driver lacked float16")

@@ -40,11 +40,19 @@ def _is_worth_batching(args: Sequence[Any]) -> bool:
     if len(set(map(id, tensors))) < len(tensors):
         return False  # A tensor that is listed twice must be changed twice.
     for arg in args:
-        if isinstance(arg, list) and len(arg) != len(tensors):
+        if isinstance(arg, list) and (len(arg) != len(tensors) or _is_read_elsewhere(tensors, arg)):
             return False
         if isinstance(arg, torch.Tensor) and arg.dim() > 0:
             return False
     return True
+
+
+def _is_read_elsewhere(tensors: list[Any], operands: list[Any]) -> bool:
+    """Return whether one of the tensors is an operand at another position, where its new value may be needed."""
+    identities = set(map(id, tensors))
+    return any(
+        id(operand) in identities and operand is not tensor for tensor, operand in zip(tensors, operands)
+    )
 
 
 def _group_positions(args: Sequence[Any]) -> list[list[int]]:

@@ -11,6 +11,7 @@ import torch
 
 from .kernels import find_kernels
 from .patching import Function
+from .substitutes import copy_result
 
 # torchvulkan's shaders handle no more dimensions than this.
 _MAX_DIMENSIONS = 64
@@ -50,8 +51,19 @@ def _fill_randomly(run: Function, tensor: Any, /, *args: Any, **kwargs: Any) -> 
     return tensor.copy_(flat.view(tensor.shape))
 
 
+def _write_mask(run: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Convert a mask for an output of another type, as in `x.lt_(2)`. The kernel writes one byte for each element."""
+    out = kwargs.get("out")
+    if out is None or out.dtype == torch.bool:
+        return run(*args, **kwargs)
+    copy_result(out, run(*args, out=out.new_empty(0, dtype=torch.bool)))
+    return out
+
+
 _HANDLERS: dict[str, Function] = {
     "add": _add,
+    **dict.fromkeys(("eq", "ne", "lt", "le", "gt", "ge"), _write_mask),
+    **dict.fromkeys(("logical_and", "logical_or", "logical_xor", "logical_not"), _write_mask),
     **dict.fromkeys(("clamp", "clamp_max", "clamp_min"), _clamp),
     **dict.fromkeys(("hardtanh", "hardtanh_"), _hardtanh),
     **dict.fromkeys(

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from . import attention, batching, devices, half_precision
-from .kernels import Operator, find_tensors, get_kernel, has_kernel, list_operators
+from .kernels import Operator, find_tensors, get_kernel, has_kernel, list_operators, map_tensors
 from .on_cpu import run_on_cpu
 from .patching import Function
 
@@ -94,9 +94,24 @@ def _route(operator: Operator, run: Function, /, *args: Any, **kwargs: Any) -> A
     if inexact_dtype is not None:
         name = str(inexact_dtype).partition(".")[2]
         return run_on_cpu(operator, args, kwargs, f"in {name}")
+    if torch.float64 in dtypes:
+        args = _with_float64_numbers_on_gpu(args)
     if dtypes.isdisjoint(half_precision.DTYPES):
         return run(*args, **kwargs)
     return half_precision.compute(operator, run, args, kwargs)
+
+
+def _with_float64_numbers_on_gpu(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Move a float64 number in a CPU tensor to the GPU. The kernels would not let it widen integers."""
+    on_gpu = next((tensor for tensor in find_tensors(args) if not tensor.is_cpu), None)
+    if on_gpu is None or on_gpu.is_floating_point():
+        return args
+
+    def move(tensor: Any) -> Any:
+        is_a_number = tensor.dtype == torch.float64 and tensor.dim() == 0
+        return tensor.to(devices.real_device(on_gpu)) if is_a_number else tensor
+
+    return tuple(map_tensors(move, arg) for arg in args)
 
 
 def _has_special_dtype(values: Any) -> bool:

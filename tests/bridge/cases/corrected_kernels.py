@@ -43,3 +43,11 @@ def check_invalid_shapes_are_refused():
         nn.functional.layer_norm(matrix, (2,))
     with raises(RuntimeError, "shifts and dimensions must align"):
         matrix.roll(1, (0, 1))
+
+
+def check_a_mask_is_written_in_the_outputs_own_type():
+    for dtype in (torch.float32, torch.int64, torch.bfloat16):
+        values = torch.tensor([1, 2, 3, 0], dtype=dtype)
+        matches(values.cuda().lt_(2), values.clone().lt_(2))
+        matches(values.cuda().logical_not_(), values.clone().logical_not_())
+        matches(torch.eq(values.cuda(), 2, out=values.cuda()), (values == 2).to(dtype))

@@ -154,3 +154,19 @@ def check_a_large_bfloat16_step_runs_under_a_flop_counter():
         torch.optim.Adam(model.parameters(), lr=0.5).step()
     assert counter.get_total_flops() == 2 * (2 * 4 * 256 * 128)
     matches(model.weight.float(), before.float() - 0.5, tolerance=torch.finfo(torch.bfloat16).eps)
+
+
+def check_a_float64_number_on_the_cpu_widens_integers():
+    torch.ones(1, dtype=torch.float64, device="cuda")  # From here on, the bridge looks at types.
+    whole, number = torch.tensor([1, 2]), torch.tensor(100.0, dtype=torch.float64)
+    matches((whole.cuda() * number).exp(), (whole * number).exp())
+
+
+def check_a_tensor_in_two_lists_is_read_after_it_has_changed():
+    results = []
+    for device in ("cuda", "cpu"):
+        tensors = [torch.tensor([1, 2]).to(device, torch.bfloat16) for _ in range(2)]
+        with without_16_bit_formats():
+            torch._foreach_add_(tensors, tensors[::-1])
+        results.append(torch.stack(tensors))
+    matches(*results)
