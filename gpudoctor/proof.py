@@ -240,7 +240,7 @@ def run_payload(
             timeout_after=timeout_after,
         )
 
-    reported = _merge(done.messages)
+    reported = merge_messages(done.messages)
     stage = str(reported.get("stage", "starting Python"))
     outcome, detail = _outcome(done, reported, stage, timeout)
     hung_at_exit = outcome == "hung" and reported.get("outcome") == "passed"
@@ -262,7 +262,7 @@ def run_payload(
     )
 
 
-def _merge(messages: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def merge_messages(messages: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """Return the last value of each key that the payload sent about itself, and not about a workload."""
     reported: dict[str, Any] = {}
     for message in messages:
@@ -297,7 +297,7 @@ def _summary(messages: Sequence[dict[str, Any]], *caveats: str) -> str:
     errors = [message["error"] for message in messages if "check" in message]
     if not errors:
         return "; ".join(caveats)
-    reported = _merge(messages)
+    reported = merge_messages(messages)
     device = reported["device"]
     work = f"computed on {device}"
     if "first_loss" in reported:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from gpudoctor.catalog import Catalog, read_catalog
 from gpudoctor.catalog.frameworks import frameworks_by_name
-from gpudoctor.model.machine import Os
-from gpudoctor.plan.support import SYSTEM_TITLES, CardSupport, RouteSummary, card_support
+from gpudoctor.model.machine import SYSTEM_TITLES, Os
+from gpudoctor.plan.support import CardSupport, RouteSummary, card_support
 from gpudoctor.plan.variables import OVERRIDE
 from gpudoctor.system import paths
 

@@ -16,7 +16,8 @@ from gpudoctor.bench.suite import assemble_run
 from gpudoctor.bench.target import BenchTarget
 from gpudoctor.model.errors import GpuDoctorError, UsageError
 from gpudoctor.model.record import Record
-from gpudoctor.proof import Verdict, run_payload
+from gpudoctor.proof import Verdict, merge_messages, run_payload
+from gpudoctor.text import format_quantity
 
 
 class _AllReduceSize(Record):
@@ -123,9 +124,7 @@ def _with_root_cause(verdict: Verdict) -> Verdict:
 
 def _read_setup(verdict: Verdict, target: BenchTarget) -> dict[str, Any]:
     """Return what the ranks said about their build and their group, or raise if they never formed one."""
-    setup: dict[str, Any] = {}
-    for message in _process_messages(verdict):
-        setup.update(message)
+    setup = merge_messages(verdict.messages)
     if "library" not in setup:
         if verdict.stage.endswith(" processes"):  # torch itself had loaded
             raise GpuDoctorError(f"torchrun cannot start its processes: {verdict.detail}", _LAUNCH_HINT)
@@ -179,7 +178,7 @@ def _sentences(
     group: ProcessGroup, workloads: Sequence[WorkloadResult], correct: bool, failure_detail: str
 ) -> tuple[str, ...]:
     processes = "1 process" if group.processes == 1 else f"{group.processes} processes"
-    nodes = "1 node" if group.nodes == 1 else f"{group.nodes} nodes"
+    nodes = format_quantity(group.nodes, "node")
     where = f"{processes} on {nodes}"
     if any(workload.outcome == "wrong-results" for workload in workloads):
         return (f"Do not train across these {where}: {group.library} gives wrong sums.",)

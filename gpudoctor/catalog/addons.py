@@ -3,10 +3,8 @@
 from pathlib import Path
 from typing import Literal
 
-import msgspec
-
 from gpudoctor.catalog.schema import Claim, Entry, Identifier, Name
-from gpudoctor.catalog.tables import DataError, damaged_database, read_file
+from gpudoctor.catalog.tables import read_checked
 from gpudoctor.model.machine import Backend, Os
 from gpudoctor.system import paths
 
@@ -118,7 +116,4 @@ def read_addons(directory: Path) -> Addons:
     if not (directory / ADDONS_FILE).exists():
         directory = paths.bundled() / "addons"
     file = directory / ADDONS_FILE
-    try:
-        return msgspec.convert(read_file(file), Addons)
-    except (DataError, msgspec.ValidationError) as error:
-        raise damaged_database(file, error) from error
+    return read_checked(file, Addons)

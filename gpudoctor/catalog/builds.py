@@ -72,6 +72,11 @@ class Build(Record):
         return self.span.python or self.series.python
 
     @property
+    def glibc(self) -> str:
+        """The oldest glibc that can load it."""
+        return max(self.series.glibc, self.span.glibc or "", key=numbers)
+
+    @property
     def vendor_packages(self) -> tuple[str, ...]:
         """What must come from the vendor. `{arch}` stands for each of the cards' targets."""
         return (*self.line.vendor_packages, *self.span.vendor_packages)

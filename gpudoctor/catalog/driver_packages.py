@@ -8,7 +8,7 @@ import msgspec
 from packaging.specifiers import SpecifierSet
 
 from gpudoctor.catalog.schema import Claim, Entry
-from gpudoctor.catalog.tables import DataError, damaged_database, read_tables
+from gpudoctor.catalog.tables import read_checked
 from gpudoctor.model.machine import System
 from gpudoctor.model.versions import numbers, within
 
@@ -93,7 +93,4 @@ def release_of(system: System, distribution: Distribution) -> str:
 
 def read_driver_packages(directory: Path) -> DriverPackages:
     """Read the driver's packages, and check their shape."""
-    try:
-        return msgspec.convert(read_tables(directory), DriverPackages)
-    except (DataError, msgspec.ValidationError) as error:
-        raise damaged_database(directory, error) from error
+    return read_checked(directory, DriverPackages)

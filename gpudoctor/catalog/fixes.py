@@ -7,7 +7,7 @@ import msgspec
 from packaging.specifiers import SpecifierSet
 
 from gpudoctor.catalog.schema import Claim, Entry
-from gpudoctor.catalog.tables import DataError, damaged_database, read_file
+from gpudoctor.catalog.tables import read_checked
 from gpudoctor.model.adjustment import Switch
 from gpudoctor.model.machine import DEFAULT_FRAMEWORK, Backend
 from gpudoctor.system import paths
@@ -80,7 +80,4 @@ def read_fixes(directory: Path) -> Fixes:
     if not (directory / _FILE).exists():
         directory = paths.bundled() / "fixes"
     file = directory / _FILE
-    try:
-        return msgspec.convert(read_file(file), Fixes, str_keys=True)
-    except (DataError, msgspec.ValidationError) as error:
-        raise damaged_database(file, error) from error
+    return read_checked(file, Fixes, str_keys=True)

@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 
 from gpudoctor.catalog.peaks import product
 from gpudoctor.catalog.schema import Claim, Entry
-from gpudoctor.catalog.tables import DataError, damaged_database, read_file
+from gpudoctor.catalog.tables import DataError, damaged_database, read_checked
 from gpudoctor.model.machine import Backend, Os
 from gpudoctor.system import paths
 
@@ -92,10 +92,7 @@ def _read(directory: Path, name: str, shape: type[T]) -> T:
     path = directory / name
     if not path.exists():  # an update that was made before this file existed
         path = paths.bundled() / "bench" / name
-    try:
-        return msgspec.convert(read_file(path), shape)
-    except (DataError, msgspec.ValidationError) as error:
-        raise damaged_database(path, error) from error
+    return read_checked(path, shape)
 
 
 def _check_sources(claims: Iterable[Claim], sources: dict[str, str], path: Path) -> None:

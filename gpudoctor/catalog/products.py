@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from gpudoctor.catalog.schema import Claim, Entry
-from gpudoctor.catalog.tables import DataError, damaged_database, read_tables
+from gpudoctor.catalog.tables import read_checked
 
 DeviceId = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{4}\Z")]
 ProductName = Annotated[str, msgspec.Meta(min_length=1, max_length=120)]
@@ -46,7 +46,4 @@ class ProductNames(Entry):
 
 def read_product_names(directory: Path) -> ProductNames:
     """Read the names, and check their shape."""
-    try:
-        return msgspec.convert(read_tables(directory), ProductNames)
-    except (DataError, msgspec.ValidationError) as error:
-        raise damaged_database(directory, error) from error
+    return read_checked(directory, ProductNames)

@@ -2,10 +2,8 @@
 
 from pathlib import Path
 
-import msgspec
-
 from gpudoctor.catalog.schema import Claim, Entry
-from gpudoctor.catalog.tables import DataError, damaged_database, read_file
+from gpudoctor.catalog.tables import read_checked
 from gpudoctor.model.machine import Backend, Gpu, Os
 
 
@@ -71,7 +69,4 @@ class Systems(Entry):
 
 def read_systems(file: Path) -> Systems:
     """Read the systems' requirements, and check their shape."""
-    try:
-        return msgspec.convert(read_file(file), Systems, str_keys=True)
-    except (DataError, msgspec.ValidationError) as error:
-        raise damaged_database(file, error) from error
+    return read_checked(file, Systems, str_keys=True)

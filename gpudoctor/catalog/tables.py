@@ -2,7 +2,7 @@
 
 import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -18,6 +18,7 @@ except ImportError:
 FORMAT = 1
 EDITION = "edition.toml"
 
+T = TypeVar("T")
 Tables = dict[str, Any]
 
 
@@ -107,3 +108,12 @@ def _merge(merged: Tables, tables: Tables) -> None:
             merged[key] = merged[key] + value
         else:
             merged[key] = value
+
+
+def read_checked(path: Path, shape: type[T], str_keys: bool = False) -> T:
+    """Read a file or a directory of the data in use, and raise GpuDoctorError unless it has this shape."""
+    try:
+        tables = read_tables(path) if path.is_dir() else read_file(path)
+        return msgspec.convert(tables, shape, str_keys=str_keys)
+    except (DataError, msgspec.ValidationError) as error:
+        raise damaged_database(path, error) from error

@@ -150,7 +150,5 @@ def _machine_from_report(path: str) -> Machine:
 def _read_pasted_report(max_bytes: int) -> bytes:
     if sys.stdin is None:
         raise UsageError("--from - reads standard input, which is closed.", "Name the report's file.")
-    if sys.stdin.isatty():
-        end_of_input = "Ctrl-Z and Enter" if sys.platform == "win32" else "Ctrl-D"
-        output.print_stderr(f"Paste the report, then press {end_of_input} on an empty line. Ctrl-C cancels.")
+    output.ask_for_paste("report")
     return sys.stdin.buffer.read(max_bytes)

@@ -290,3 +290,10 @@ def fail(error: GpuDoctorError, as_json: bool = False) -> None:
 def print_note(text: str) -> None:
     """Print a line of gpudoctor's own among the script's, without rich, which is slow to import."""
     sys.stderr.write(f"gpudoctor: {strip_escapes(text)}\n")
+
+
+def ask_for_paste(what: str) -> None:
+    """Tell the user how to paste something, if standard input is a terminal."""
+    if sys.stdin.isatty():
+        end_of_input = "Ctrl-Z and Enter" if sys.platform == "win32" else "Ctrl-D"
+        print_stderr(f"Paste the {what}, then press {end_of_input} on an empty line. Ctrl-C cancels.")

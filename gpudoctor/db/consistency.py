@@ -109,7 +109,7 @@ def _build_warnings(catalog: Catalog) -> Iterator[str]:
     python_bounds = set()
     for platform, build in every_build(catalog):
         counts[build.line.name, build.release, platform] += 1
-        python_bounds.add(build.span.python or build.series.python)
+        python_bounds.add(build.python)
     for (name, release, platform), count in counts.items():
         if count > 1:
             yield f"{release} is listed twice on the line `{name}` for {platform}"

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from gpudoctor.diagnose import shell
 from gpudoctor.model.finding import Cure, Finding
 from gpudoctor.model.machine import DEFAULT_FRAMEWORK, Backend, LastInstall, Machine
+from gpudoctor.model.versions import is_same_version
 
 _PROVE = "`gpudoctor check --deep` proves it as it is now."
 _PCI_ID = re.compile(r"[0-9a-f]{4}:[0-9a-f]{4}")
@@ -42,11 +43,6 @@ def _outdated_proof(receipt: LastInstall, machine: Machine) -> Finding:
         evidence=("an earlier gpudoctor tested neither attention nor half precision",),
         fix=f"`{command} --retry` proves the installed build again, without downloading it.",
     )
-
-
-def is_same_version(recorded: str, current: str) -> bool:
-    """Compare a receipt's version with the installed one. The receipt has PyPI's, which lacks the `+cu130`."""
-    return recorded in (current, current.partition("+")[0])
 
 
 def _changed_packages(framework: str, receipt: LastInstall, machine: Machine) -> Finding | None:

@@ -11,6 +11,7 @@ from gpudoctor.model.fallback import NOT_REQUESTED, NOT_TRIED, RULED_OUT, Passed
 from gpudoctor.model.finding import Cure, Finding
 from gpudoctor.model.machine import Backend, InstalledFramework, Machine
 from gpudoctor.model.request import Request
+from gpudoctor.model.versions import is_same_version
 from gpudoctor.plan import BuildPlan, plan
 from gpudoctor.plan.cards import has_native_build
 
@@ -35,7 +36,7 @@ def _recorded(installed: InstalledFramework, machine: Machine) -> tuple[PassedOv
     if receipt is None or receipt.backend != installed.backend:
         return ()
     recorded_version = receipt.packages.get(installed.package, "")
-    if recorded_version not in (installed.version, installed.version.partition("+")[0]):
+    if not is_same_version(recorded_version, installed.version):
         return ()
     has_a_new_card = any(gpu.pci_id and gpu.pci_id not in receipt.proven_on for gpu in machine.gpus)
     if receipt.proven_on and has_a_new_card:

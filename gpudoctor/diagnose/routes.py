@@ -128,7 +128,7 @@ def _pythons(case: Case, backend: Backend) -> list[str]:
         if build.route.backend != backend:
             continue
         if isinstance(fit(build.kernels, case.card, case.machine, case.catalog), Fit):
-            specifiers.add(build.span.python or build.series.python)
+            specifiers.add(build.python)
     versions = []
     for minor in range(8, 30):
         version = f"3.{minor}"

@@ -6,9 +6,9 @@ from typing import Any
 
 from gpudoctor.catalog import Catalog
 from gpudoctor.catalog.frameworks import frameworks_by_name
-from gpudoctor.diagnose import drift
 from gpudoctor.model.capability import Capability, describe_capabilities
 from gpudoctor.model.machine import UNKNOWN_MODEL, Gpu, Machine
+from gpudoctor.model.versions import is_same_version
 from gpudoctor.payloads.hiding import MARKER
 from gpudoctor.plan.fit import is_target_name
 from gpudoctor.plan.variables import script_variables
@@ -41,7 +41,7 @@ def recorded_capabilities(machine: Machine) -> dict[str, Capability]:
     if python.last_install is None:
         return {}
     for name, recorded in python.last_install.packages.items():
-        if not drift.is_same_version(recorded, python.packages.get(name, "")):
+        if not is_same_version(recorded, python.packages.get(name, "")):
             return {}
     return python.last_install.capabilities
 

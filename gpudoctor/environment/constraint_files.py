@@ -11,6 +11,7 @@ from pathlib import Path
 from gpudoctor.model.guard import GuardFault
 from gpudoctor.model.machine import DEFAULT_FRAMEWORK
 from gpudoctor.model.record import Record
+from gpudoctor.model.versions import is_same_version
 from gpudoctor.system import files
 
 CONSTRAINTS_FILE = "gpudoctor-constraints.txt"
@@ -84,7 +85,7 @@ def _pins_an_absent_build(prefix: Path, versions: Mapping[str, str]) -> bool:
     for lines in read_blocks(prefix).values():
         name, is_pin, version = lines[0].partition("==")
         installed = versions.get(name, "")
-        if is_pin and version not in (installed, installed.partition("+")[0]):
+        if is_pin and not is_same_version(version, installed):
             return True
     return False
 

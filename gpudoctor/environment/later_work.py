@@ -19,8 +19,6 @@ from gpudoctor.model.record import Record
 from gpudoctor.model.versions import satisfies
 from gpudoctor.system import files
 
-_METADATA_SUFFIXES = (".dist-info", ".egg-info")
-
 
 class PastChange(Record):
     """A change to an environment, and where its files are now. The keys are entries, as in a journal."""
@@ -71,7 +69,7 @@ def is_gpudoctors(entry: str) -> bool:
 def plan_reversal(change: PastChange, keep_needed: bool = True) -> Reversal:
     """Return what taking a change back would do. Without `keep_needed`, later packages' needs are only reported."""
     for entry in (*change.after, *change.before):
-        if entry.endswith(_METADATA_SUFFIXES):
+        if entry.endswith(metadata.DIRECTORY_SUFFIXES):
             return _ReversalPlanner(change, Path(entry).parent).plan(keep_needed)
     return Reversal(unexplained=_unexplained(change, ()))
 
@@ -239,8 +237,8 @@ def _unexplained(
 def _distributions(entries: Mapping[str, Path], python: str) -> dict[str, Distribution]:
     found = {}
     for entry, path in entries.items():
-        if entry.endswith(_METADATA_SUFFIXES):
-            name = metadata.canonical_name(path.stem.partition("-")[0])
+        if entry.endswith(metadata.DIRECTORY_SUFFIXES):
+            name = metadata.name_of(path.name)
             found[name] = Distribution(name, path, python)
     return found
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from packaging.requirements import Requirement
 
 _REQUIREMENT = re.compile(r"([\w.-]+)\s*(?:\[[^]]*\])?([\s(]*(?:[<>=!~][^;]*)?)(?:;\s*(.*))?")
+DIRECTORY_SUFFIXES = (".dist-info", ".egg-info")
 _NAME_AND_VERSION = re.compile(r"(.+?)-(\d[^-]*)")
 _STRING_ASSIGNMENT = r"""^(\w+)\s*(?::[^=\n]*)?=\s*['"]([^'"\n]+)['"]"""
 
@@ -58,10 +59,14 @@ def find_distributions(path: Iterable[Path]) -> dict[str, Path]:
             continue
         for entry in entries:
             # pip renames a distribution to `~orch` while it removes it.
-            if entry.endswith((".dist-info", ".egg-info")) and not entry.startswith(("~", ".")):
-                name, _ = _name_and_version(entry)
-                found.setdefault(canonical_name(name), directory / entry)
+            if entry.endswith(DIRECTORY_SUFFIXES) and not entry.startswith(("~", ".")):
+                found.setdefault(name_of(entry), directory / entry)
     return found
+
+
+def name_of(entry: str) -> str:
+    """Return the package that the name of a metadata directory stands for."""
+    return canonical_name(_name_and_version(entry)[0])
 
 
 def version_of(info: Path) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from gpudoctor.explain.conditions import Context
-from gpudoctor.explain.log import END
+from gpudoctor.explain.log import ends_of
 from gpudoctor.explain.placeholders import fill
 from gpudoctor.model.finding import Finding
 
@@ -48,7 +48,7 @@ def _fitting_advice(code: str, context: Context) -> Iterator[tuple[str, str]]:
 
 def _typed_commands(text: str) -> set[str]:
     """Return the install commands that the log shows being run."""
-    return set(map(_normalize, _TYPED.findall(f"{text[:END]}\n{text[-END:]}")))
+    return set(map(_normalize, _TYPED.findall(ends_of(text))))
 
 
 def _normalize(command: str) -> str:

@@ -184,3 +184,10 @@ def too_large() -> UsageError:
         f"The log is larger than {LARGEST_BYTES >> 20} MiB, which is the most that gpudoctor reads.",
         "Pass the part with the error, which is usually its end: `tail -n 1000 LOG | gpudoctor explain`.",
     )
+
+
+def ends_of(text: str) -> str:
+    """Return the start and the end of a long text, or all of a short one."""
+    if len(text) <= 2 * END:
+        return text
+    return f"{text[:END]}\n{text[-END:]}"

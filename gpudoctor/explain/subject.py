@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from gpudoctor.catalog.error_signatures import Errors, Program
-from gpudoctor.explain.log import END, Log
+from gpudoctor.explain.log import Log, ends_of
 from gpudoctor.explain.site import Site
 from gpudoctor.model.machine import DEFAULT_FRAMEWORK, Python
 
@@ -46,7 +46,7 @@ def program_of(site: Site, log: Log, python: Python, errors: Errors) -> str | No
 
 
 def _ends_of(log: Log) -> str:
-    return f"{log.text[:END]}\n{log.text[-END:]}".replace("\\", "/")
+    return ends_of(log.text).replace("\\", "/")
 
 
 def _first_named(text: str, programs: dict[str, Program]) -> str | None:

@@ -185,11 +185,10 @@ def _install_with_gpudoctor(
 
 
 def _package_arguments(stacks: Sequence[Stack], catalog: Catalog) -> list[str]:
-    front_ends = {front_end.name for front_end in catalog.db.front_end}
     arguments = []
     for stack in stacks:
         for package in stack.packages:
-            if package.name in front_ends:
+            if package.name in catalog.front_ends:
                 arguments.append(f"{package.name}[{stack.framework}]{package.specifier}")
             elif package.pinned:
                 arguments.append(package.name + package.specifier)

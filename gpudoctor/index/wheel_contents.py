@@ -53,24 +53,25 @@ def plain_target(target: str) -> str:
 
 def read_requirements(wheel: zipfile.ZipFile) -> list[Requirement]:
     """Return the requirements in a wheel's metadata."""
-    return parse_requirements(_read_metadata(wheel))
+    return parse_requirements(read_metadata(wheel))
 
 
 def read_device_extras(wheel: zipfile.ZipFile) -> tuple[str, ...]:
     """Return the architectures for which one of AMD's wheels has a `device-ARCH` extra."""
-    return tuple(re.findall(r"^Provides-Extra: device-(gfx\w+)\s*$", _read_metadata(wheel), re.MULTILINE))
+    return tuple(re.findall(r"^Provides-Extra: device-(gfx\w+)\s*$", read_metadata(wheel), re.MULTILINE))
 
 
-def _read_metadata(wheel: zipfile.ZipFile) -> str:
+def read_metadata(wheel: zipfile.ZipFile, max_bytes: int = _MAX_TEXT_BYTES) -> str:
+    """Return the text of a wheel's METADATA file, or "" if it has none."""
     for name in wheel.namelist():
         if re.fullmatch(r"[^/]+\.dist-info/METADATA", name):
-            return _read_text(wheel, name)
+            return _read_text(wheel, name, max_bytes)
     return ""
 
 
-def _read_text(wheel: zipfile.ZipFile, name: str) -> str:
+def _read_text(wheel: zipfile.ZipFile, name: str, max_bytes: int = _MAX_TEXT_BYTES) -> str:
     with wheel.open(name) as file:
-        return decode(file.read(_MAX_TEXT_BYTES))
+        return decode(file.read(max_bytes))
 
 
 def _torch_contents(wheel: zipfile.ZipFile, names: set[str]) -> Contents:

@@ -2,6 +2,7 @@
 
 import contextlib
 
+from gpudoctor.index import wheel_contents
 from gpudoctor.index.client import File
 from gpudoctor.index.remote_wheel import open_wheel
 from gpudoctor.index.session import FetchError, HttpSession
@@ -29,8 +30,7 @@ def _read_metadata(session: HttpSession, file: File) -> str:
             if text.startswith("Metadata-Version:"):
                 return text
     with open_wheel(session, file.url) as wheel:
-        for name in wheel.namelist():
-            if name.endswith(".dist-info/METADATA") and name.count("/") == 1:
-                with wheel.open(name) as member:
-                    return decode(member.read(_MAX_BYTES))
-    raise FetchError("it has no metadata")
+        text = wheel_contents.read_metadata(wheel, _MAX_BYTES)
+    if not text:
+        raise FetchError("it has no metadata")
+    return text

@@ -13,7 +13,7 @@ from gpudoctor.install.requirements import PYTHON_SERIES, Requirements, Requirem
 from gpudoctor.model.errors import UsageError
 from gpudoctor.model.events import Reporter
 from gpudoctor.model.machine import Machine
-from gpudoctor.model.request import Constraint, Options, Request
+from gpudoctor.model.request import COMMAND_LINE, Constraint, Options, Request
 from gpudoctor.model.versions import series
 from gpudoctor.plan import plan
 
@@ -41,7 +41,7 @@ def read_application(
             elif _is_directory(word):
                 reader.add_project(word, False, options.extras, options.groups)
             else:
-                reader.add(word, "the command line")
+                reader.add(word, COMMAND_LINE)
         except ValueError as error:
             raise UsageError(
                 f"Cannot read {describe_malformed(word, error)}", "Write it as you would for pip."

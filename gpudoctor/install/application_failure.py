@@ -20,7 +20,7 @@ from gpudoctor.install.requirements_file import split_hashes
 from gpudoctor.model.application import ApplicationProblem
 from gpudoctor.model.errors import GpuDoctorError
 from gpudoctor.model.events import AttemptError
-from gpudoctor.model.request import Request
+from gpudoctor.model.request import COMMAND_LINE, Request
 from gpudoctor.model.versions import satisfies
 from gpudoctor.resolve.application import NEVER_TO_BUILD_WITH
 from gpudoctor.resolve.reasons import Reason, reason_for
@@ -156,7 +156,7 @@ def _belongs_to_a_build(package: str, catalog: Catalog) -> bool:
 def _place(package: str, request: Request) -> str:
     """Return the start of a message about one of the application's lines."""
     origin = request.origins.get(package, "")
-    if origin in ("", "the command line"):
+    if origin in ("", COMMAND_LINE):
         return ""
     return f"{origin}: "
 

@@ -15,6 +15,7 @@ from gpudoctor.index.settings import pip_options, read_text
 from gpudoctor.model.errors import GpuDoctorError
 from gpudoctor.model.guard import GuardFault
 from gpudoctor.model.machine import LastInstall, Python
+from gpudoctor.model.versions import is_same_version
 from gpudoctor.system import storage
 from gpudoctor.system.host import user_environment
 
@@ -139,7 +140,7 @@ def _is_in_place(build: GuardedBuild | None, python: Python) -> bool:
     if build is None:
         return False
     installed = python.packages.get(build.package, "")
-    return build.pins[build.package] in (installed, installed.partition("+")[0])
+    return is_same_version(build.pins[build.package], installed)
 
 
 def _vendor_index(prefix: Path, framework: str) -> str | None:

@@ -5,10 +5,11 @@ import hashlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from gpudoctor import __version__
+from gpudoctor.environment.dependencies import requirement_in
 from gpudoctor.environment.distributions import Distribution, installed_in
 from gpudoctor.environment.history import fingerprint
 from gpudoctor.environment.hook import hook_settings, is_outdated
@@ -151,9 +152,8 @@ def _packages_are_settled(receipt: Receipt, request: Request) -> bool:
 
 
 def _is_satisfied(line: str, installed: dict[str, Distribution]) -> bool:
-    try:
-        requirement = Requirement(line.partition(" --hash")[0])
-    except InvalidRequirement:
+    requirement = requirement_in(line)
+    if requirement is None:
         return True  # an option or a path, which the digest covers
     present = installed.get(canonical_name(requirement.name))
     if present is None:

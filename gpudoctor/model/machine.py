@@ -149,6 +149,7 @@ class Python(Record):
 
 
 Os = Literal["linux", "windows", "wsl", "macos"]
+SYSTEM_TITLES = {"linux": "Linux", "windows": "Windows", "wsl": "WSL", "macos": "macOS"}
 NvidiaState = Literal["ok", "no-library", "not-loaded", "mismatch", "denied", "unresponsive"]
 ProbeStatus = Literal["ok", "absent", "failed", "crashed", "timed-out"]
 

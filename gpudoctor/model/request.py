@@ -8,6 +8,8 @@ from gpudoctor.model.events import DEFAULT_TIMEOUT_S
 from gpudoctor.model.machine import DEFAULT_FRAMEWORK, Backend
 from gpudoctor.model.record import Record
 
+COMMAND_LINE = "the command line"
+"""The origin of a package that no file asks for."""
 WITHOUT_DEPENDENCIES = "--no-deps "
 
 

@@ -34,3 +34,8 @@ def satisfies(version: str, specifier: SpecifierSet) -> bool:
         return specifier.contains(Version(version), prereleases=True)
     except InvalidVersion:
         return False
+
+
+def is_same_version(recorded: str, installed: str) -> bool:
+    """Compare a recorded version with the installed one. PyPI's is recorded without its `+cu130`."""
+    return recorded in (installed, installed.partition("+")[0])

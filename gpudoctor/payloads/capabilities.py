@@ -19,9 +19,9 @@ from typing import Any, Callable, Sequence
 import torch
 
 from .channel import GPU_IS_BUSY, MAX_DETAIL_LENGTH, Failure, describe_error, send
-from .compare import TOLERANCE, relative_error
-from .device import count_bridge_fallbacks
-from .transformer import causal_mask, plain_attention, to_list
+from .compare import TOLERANCE, relative_error, to_list
+from .proving import count_bridge_fallbacks
+from .transformer import causal_mask, plain_attention
 
 _HALF_TOLERANCES = {"float16": 0.01, "bfloat16": 0.04}
 """Several times the error of a healthy kernel. float16 keeps 11 bits of a number, and bfloat16 keeps 8."""

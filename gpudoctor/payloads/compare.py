@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Sequence
+from typing import Any, Sequence
 
 from .channel import Failure
 
@@ -34,3 +34,8 @@ def require_falling_loss(losses: Sequence[float]) -> None:
     """Raise Failure unless the last loss is below the first."""
     if not losses[-1] < losses[0]:
         raise Failure(f"the loss went from {losses[0]:.4f} to {losses[-1]:.4f}", "wrong-results")
+
+
+def to_list(tensor: Any) -> list[float]:
+    """Return a torch tensor's numbers, read back from its device."""
+    return list(tensor.detach().cpu().flatten().tolist())

@@ -5,9 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import re
-import sys
 import warnings
-from collections import Counter
 from typing import Any
 
 import torch
@@ -137,11 +135,3 @@ def _is_intended_adapter(name: str, intended_names: list[str]) -> bool:
 def _normalize_name(name: str) -> str:
     """Remove case, punctuation, trademark signs and a leading NVIDIA from a card's name."""
     return re.sub(r"\((r|tm)\)|^nvidia|[^a-z0-9]", "", name.lower())
-
-
-def count_bridge_fallbacks() -> Counter[str]:
-    """Return how often each operation has run on the CPU under the Vulkan bridge of any release."""
-    bridge = sys.modules.get("_gpudoctor.bridge.fallbacks")
-    if bridge is None:
-        return Counter()
-    return Counter(bridge._counts)

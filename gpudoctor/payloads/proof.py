@@ -11,8 +11,8 @@ from typing import Any
 
 from .bytecode import compile_in_background
 from .channel import Failure, report_errors, send
-from .compare import require_falling_loss
-from .proving import TRAINING_STEPS, check_stage, check_stages, import_framework
+from .compare import require_falling_loss, to_list
+from .proving import TRAINING_STEPS, check_stage, check_stages, count_bridge_fallbacks, import_framework
 
 _SMALLEST_TIMED_SIZE = 256
 _LARGEST_TIMED_SIZE = 2048
@@ -97,7 +97,7 @@ def _check_torchvision(torch: Any, backend: str, device: Any) -> None:
     scores = torch.tensor([0.8, 0.9, 0.7])
 
     def select_boxes(target: Any) -> list[float]:
-        return _to_list(nms(boxes.to(target), scores.to(target), 0.5))
+        return to_list(nms(boxes.to(target), scores.to(target), 0.5))
 
     try:
         check_stage(
@@ -135,13 +135,13 @@ class _TorchStages:
         self._torch.manual_seed(0)
         left = self._random_tensor(192, 257)
         right = self._random_tensor(257, 130)
-        return _to_list(left @ right)
+        return to_list(left @ right)
 
     def convolve(self) -> list[float]:
         self._torch.manual_seed(0)
         images = self._random_tensor(4, 8, 24, 24)
         kernels = self._random_tensor(16, 8, 3, 3)
-        return _to_list(self._torch.nn.functional.conv2d(images, kernels, padding=1))
+        return to_list(self._torch.nn.functional.conv2d(images, kernels, padding=1))
 
     def compute_gradients(self) -> list[float]:
         """Run one backward pass, and return the gradients of all parameters."""
@@ -150,7 +150,7 @@ class _TorchStages:
         loss.backward()
         gradients = []
         for parameter in model.parameters():
-            gradients += _to_list(parameter.grad)
+            gradients += to_list(parameter.grad)
         return gradients
 
     def train(self) -> list[float]:
@@ -191,10 +191,6 @@ class _TorchStages:
         return self._torch.randn(*shape).to(self._target)
 
 
-def _to_list(tensor: Any) -> list[float]:
-    return list(tensor.detach().cpu().flatten().tolist())
-
-
 def _compare_speed_with_cpu(torch: Any, device: Any) -> None:
     """Send how many times longer the device takes than the CPU for a large matrix product."""
     send(stage="speed against the CPU")
@@ -221,8 +217,6 @@ def _is_machine_busy() -> bool:
 
 def _require_no_fallback() -> None:
     """Raise Failure if any of the work ran on the CPU. torchvulkan's own strict mode misses some of that."""
-    from .device import count_bridge_fallbacks
-
     operations = count_bridge_fallbacks()
     if operations:
         raise Failure(f"part of the work ran on the CPU: {'; '.join(operations)}")

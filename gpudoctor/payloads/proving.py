@@ -8,6 +8,7 @@ import os
 import re
 import sys
 import sysconfig
+from collections import Counter
 from importlib.machinery import SourceFileLoader
 from typing import Any, Callable, Protocol
 
@@ -142,3 +143,11 @@ def write_bytecode_only_below(prefix: str) -> None:
 
     SourceFileLoader.set_data = set_data_below_prefix  # type: ignore[method-assign, assignment]
     sys.dont_write_bytecode = False
+
+
+def count_bridge_fallbacks() -> Counter[str]:
+    """Return how often each operation has run on the CPU under the Vulkan bridge of any release."""
+    bridge = sys.modules.get("_gpudoctor.bridge.fallbacks")
+    if bridge is None:
+        return Counter()
+    return Counter(bridge._counts)

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from .compare import to_list
+
 _BATCH = 2
 _TOKENS = 24
 _HEADS = 2
@@ -13,11 +15,6 @@ _HEAD_SIZE = 16
 _WIDTH = _HEADS * _HEAD_SIZE
 _VOCABULARY = 40
 _TRAINING_STEPS = 4
-
-
-def to_list(tensor: Any) -> list[float]:
-    """Return a tensor's numbers, read back from its device."""
-    return list(tensor.detach().cpu().flatten().tolist())
 
 
 def causal_mask(tokens: int) -> Any:

@@ -12,10 +12,10 @@ from gpudoctor.catalog import Catalog
 from gpudoctor.catalog.builds import PYPI, Build
 from gpudoctor.catalog.wildcards import matches_any
 from gpudoctor.model.addon import AddonChoice
-from gpudoctor.model.machine import DEFAULT_FRAMEWORK, Backend, Gpu, Machine, Os
+from gpudoctor.model.machine import DEFAULT_FRAMEWORK, SYSTEM_TITLES, Backend, Gpu, Machine, Os
 from gpudoctor.model.package_names import canonical_name
 from gpudoctor.model.record import Record
-from gpudoctor.model.request import Request
+from gpudoctor.model.request import COMMAND_LINE, Request
 from gpudoctor.model.versions import numbers, series, within
 from gpudoctor.plan.wheel_needs import WheelNeeds, needs_of_line
 
@@ -33,7 +33,6 @@ _BACKEND_TITLES = {
     "vulkan": "Vulkan",
     "cpu": "the CPU",
 }
-_OS_TITLES = {"linux": "Linux", "wsl": "WSL", "windows": "Windows", "macos": "macOS"}
 
 
 class AddonHost(Record):
@@ -96,7 +95,7 @@ def named_packages(request: Request, catalog: Catalog) -> list[str]:
     """Return the application's packages that are named on the command line, with add-ons under their own names."""
     names = []
     for package, origin in request.origins.items():
-        if origin == "the command line":
+        if origin == COMMAND_LINE:
             addon = catalog.addons.find(package)
             names.append(addon.name if addon else package)
     return names
@@ -126,7 +125,8 @@ def has_chosen_release(source: AddonSource, addon: Addon, request: Request) -> b
 def _conditions(source: AddonSource, host: AddonHost) -> list[tuple[bool, str]]:
     """Return whether each of a source's conditions holds, and what to say if not. The broadest comes first."""
     card = " and ".join(host.archs)
-    is_new_enough = all(_capability(arch) >= source.least_capability for arch in host.archs)
+    nvidia_archs = [arch for arch in host.archs if arch.startswith("sm_")]
+    is_new_enough = all(numbers(arch)[0] >= source.least_capability for arch in nvidia_archs)
     runtime_fits = not (source.runtime and host.runtime) or within(host.runtime or "", source.runtime)
     torch_fits = not (source.torch and host.torch) or within(host.torch, source.torch)
     return [
@@ -134,7 +134,7 @@ def _conditions(source: AddonSource, host: AddonHost) -> list[tuple[bool, str]]:
             host.backend in (source.backends or (host.backend,)),
             f"it has no build for {_BACKEND_TITLES[host.backend]}",
         ),
-        (host.os in (source.os or (host.os,)), f"it has no build for this card on {_OS_TITLES[host.os]}"),
+        (host.os in (source.os or (host.os,)), f"it has no build for this card on {SYSTEM_TITLES[host.os]}"),
         (torch_fits, f"it has no build for {host.title}"),
         (
             is_new_enough,
@@ -150,13 +150,6 @@ def _first_unmet(source: AddonSource, host: AddonHost) -> tuple[int, str] | None
         if not holds:
             return position, problem
     return None
-
-
-def _capability(arch: str) -> int:
-    """Return 86 for `sm_86`. No floor on it applies to another vendor's card."""
-    if arch.startswith("sm_"):
-        return numbers(arch)[0]
-    return 1000
 
 
 def why_unusable(addon: Addon, host: AddonHost) -> str:

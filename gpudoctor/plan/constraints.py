@@ -21,9 +21,10 @@ def platform_misfit(build: Build, system: System) -> Misfit | None:
     if system.musl:
         reason = f"{build.framework.name} has no wheels for musl, the C library of Alpine."
         return Misfit("platform-unsupported", reason)
-    glibc = max(build.series.glibc, build.span.glibc or "", key=numbers)
-    if system.glibc and numbers(system.glibc) < numbers(glibc):
-        return Misfit("platform-unsupported", f"It needs glibc {glibc}; this system has {system.glibc}.")
+    if system.glibc and numbers(system.glibc) < numbers(build.glibc):
+        return Misfit(
+            "platform-unsupported", f"It needs glibc {build.glibc}; this system has {system.glibc}."
+        )
     return None
 
 

@@ -19,8 +19,6 @@ from gpudoctor.plan.candidate import make_candidate
 from gpudoctor.plan.fit import quirk_matches
 from gpudoctor.plan.ranking import BuildMatch, Ranking, rank_builds
 
-SYSTEM_TITLES = {"linux": "Linux", "windows": "Windows", "wsl": "WSL", "macos": "macOS"}
-
 _ANY_PYTHON = Python("3")
 _LAST_IN_BRANCH = ".999"
 """Appended to a driver branch, it stands for that branch's last release."""

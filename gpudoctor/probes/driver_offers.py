@@ -10,6 +10,7 @@ from gpudoctor.catalog import Catalog
 from gpudoctor.model.machine import Machine
 from gpudoctor.probes.runner import Probe, ProbeError
 from gpudoctor.system import process
+from gpudoctor.system.spawn import PROBE_GRACE_S
 
 _DEADLINE_S = 3.0
 _VERSION = r"(?:\d+:)?(\d{3}(?:\.\d+)*)"
@@ -54,7 +55,9 @@ def ask(manager: str, names: list[str], root: Path) -> dict[str, str]:
     """Return the version that a package manager would install of each package; empty for one that it lacks."""
     (program, *options), before_version = _QUERIES[manager]
     command = [str(root / "usr/bin" / program), *options, *names]
-    finished = process.run(command, timeout=_DEADLINE_S, env={**os.environ, "LC_ALL": "C"}, grace=0.2)
+    finished = process.run(
+        command, timeout=_DEADLINE_S, env={**os.environ, "LC_ALL": "C"}, grace=PROBE_GRACE_S
+    )
     if finished.timed_out:
         raise ProbeError("timed-out", f"no answer in {_DEADLINE_S:g} s")
     versions = {}

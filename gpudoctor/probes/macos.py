@@ -15,6 +15,7 @@ from gpudoctor.probes.runner import Probe, ProbeError
 from gpudoctor.system import process
 from gpudoctor.system.host import mac_cpu, sysctl
 from gpudoctor.system.process import CHILD_DEADLINE_S
+from gpudoctor.system.spawn import PROBE_GRACE_S
 
 
 class _Display(Record):
@@ -69,7 +70,7 @@ def _apple_silicon(facts: dict[str, str]) -> Gpu:
 
 def _displays(root: Path) -> tuple[_Display, ...]:
     command = [str(root / "usr/sbin/system_profiler"), "-json", "-detailLevel", "mini", "SPDisplaysDataType"]
-    finished = process.run(command, timeout=CHILD_DEADLINE_S, grace=0.2)
+    finished = process.run(command, timeout=CHILD_DEADLINE_S, grace=PROBE_GRACE_S)
     # Its warnings share the stream.
     document = re.search(r"^\{.*^\}", finished.output, re.MULTILINE | re.DOTALL)
     if document is None:

@@ -14,6 +14,7 @@ from gpudoctor.probes import adapters
 from gpudoctor.probes.adapters import DisplayAdapter, DisplayAdapters
 from gpudoctor.probes.runner import BARE_PYTHON, ProbeError, ask_child
 from gpudoctor.system import files, process
+from gpudoctor.system.spawn import PROBE_GRACE_S
 
 LIBRARIES = "usr/lib/wsl/lib"
 _PROGRAMS = {
@@ -131,6 +132,6 @@ def _on_windows(root: Path, command: Sequence[str], deadline_s: float) -> str:
     if program is None:
         return ""
     try:
-        return process.run([program, *arguments], timeout=deadline_s, grace=0.2).output
+        return process.run([program, *arguments], timeout=deadline_s, grace=PROBE_GRACE_S).output
     except OSError:
         return ""

@@ -21,6 +21,7 @@ from gpudoctor.report.model import Details, ReportedImport
 from gpudoctor.report.redact import shown_packages
 from gpudoctor.system import files, process
 from gpudoctor.system.host import user_environment
+from gpudoctor.system.spawn import PROBE_GRACE_S
 
 T = TypeVar("T")
 
@@ -151,7 +152,7 @@ def _output(program: str, *arguments: str) -> str:
         return ""
     environment = {**os.environ, "LC_ALL": "C"}
     try:
-        done = process.run([path, *arguments], timeout=_TOOL_DEADLINE_S, env=environment, grace=0.2)
+        done = process.run([path, *arguments], timeout=_TOOL_DEADLINE_S, env=environment, grace=PROBE_GRACE_S)
     except OSError:
         return ""
     if done.timed_out:

@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from gpudoctor.catalog import Catalog
 from gpudoctor.catalog.addons import Addon, AddonSource
-from gpudoctor.environment.dependencies import needed_by
+from gpudoctor.environment.dependencies import needed_by, requirement_in
 from gpudoctor.environment.distributions import Distribution
 from gpudoctor.index.client import File, Source
 from gpudoctor.index.sources import Sources
@@ -370,7 +370,4 @@ def _without(request: UvRequest, packages: Iterable[str]) -> UvRequest:
 
 
 def _parse(line: str, addon: Addon) -> Requirement:
-    try:
-        return Requirement(line.partition(" --hash")[0])
-    except InvalidRequirement:
-        return Requirement(addon.name)
+    return requirement_in(line) or Requirement(addon.name)

@@ -228,7 +228,7 @@ def _has_suffix(version: Version, build: Build, stand_in: bool) -> bool:
 def _is_release(version: Version, pin: Pin, build: Build) -> bool:
     if build.origin != "listed":
         return version.public == pin.version
-    is_nightly = "*" in build.local
+    is_nightly = build.is_nightly
     return version.release == Version(pin.version).release and (is_nightly or not version.is_prerelease)
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from gpudoctor.catalog import Catalog
 from gpudoctor.catalog.frameworks import frameworks_by_name
 from gpudoctor.environment import layout, transaction
+from gpudoctor.environment.dependencies import without_hashes
 from gpudoctor.environment.history import fingerprint
 from gpudoctor.environment.receipt import Receipt, read_receipt, receipt_path
 from gpudoctor.environment.workspace import Workspace
@@ -68,7 +69,7 @@ class EnvironmentChoice(Record):
             for name in (job.request.framework, *job.request.companions):
                 requirements.append(name + job.request.bound_on(name))
         for line in self.needs.everything().lines:
-            requirements.append(hide_secrets(line.partition(" --hash")[0]))
+            requirements.append(hide_secrets(without_hashes(line)))
         return requirements
 
 
@@ -117,7 +118,7 @@ class EnvironmentChooser:
             self.cache.hold(location)
         batch = self._cached_batch([replace(job, location=location) for job in jobs])
         planner = ApplicationPlanner(self._options, self._reporter, self._catalog)
-        batch = self._cached_batch(planner.fit(list(batch.jobs)))
+        batch = self._batch_in_cache(planner.fit(list(batch.jobs)))
         may_be_ready = batch.target.exists and not self._options.retry
         receipts = batch.already_proven() if may_be_ready else None
         return EnvironmentChoice(needs, batch, receipts, cached=True, why_not_own=own)
@@ -253,6 +254,9 @@ class EnvironmentChooser:
         existing = _existing_python(jobs[0].location, self._catalog)
         if existing:
             jobs = [replace(job, machine=replace(job.machine, python=existing)) for job in jobs]
+        return self._batch_in_cache(jobs)
+
+    def _batch_in_cache(self, jobs: Sequence[Job]) -> Batch:
         return Batch(jobs, self._options, self._reporter, self._catalog, history_file=self.cache.attempts)
 
     def _confirm_python_download(self, python: Python) -> None:

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 
 from gpudoctor.environment import metadata
+from gpudoctor.environment.dependencies import requirement_in, without_hashes
 from gpudoctor.environment.distributions import Distribution, applies, installed_in
 from gpudoctor.model.machine import Python
 from gpudoctor.model.versions import satisfies
@@ -49,14 +50,10 @@ def missing_requirements(python: Python, lines: Iterable[str]) -> list[str]:
     installed = installed_in(python)
     missing = []
     for line in lines:
-        text = line.partition(" --hash")[0]
-        try:
-            requirement = Requirement(text)
-        except InvalidRequirement:
-            requirement = None
+        requirement = requirement_in(line)
         # Nothing tells whether a path or a URL is what was installed.
         if requirement is None or requirement.url or not _is_satisfied(requirement, python, installed):
-            missing.append(hide_secrets(text))
+            missing.append(hide_secrets(without_hashes(line)))
     return missing
 
 

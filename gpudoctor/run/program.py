@@ -14,6 +14,7 @@ from gpudoctor.model.record import Record
 from gpudoctor.run import notebooks
 from gpudoctor.run.imports import Import, Need, read_source
 from gpudoctor.run.inline import InlineMetadata, read_inline_metadata
+from gpudoctor.run.python_command import USAGE
 from gpudoctor.system.file_stamps import FileStamps
 from gpudoctor.text import format_size
 
@@ -28,7 +29,6 @@ _REQUIREMENTS_FILES = (
     "environment.yml",
     "environment.yaml",
 )
-_USAGE = "Usage: gpudoctor run [OPTIONS] SCRIPT [ARGUMENTS], or -m MODULE in place of SCRIPT."
 _LARGEST_SOURCE_BYTES = 4 << 20
 _HEAD_BYTES = 64 << 10
 """What is read of a local module that is larger. Such a file is generated, and its imports come first."""
@@ -120,11 +120,11 @@ def _checked_module_name(name: str) -> str:
 
 def _find_script(name: str, stamps: FileStamps) -> Path:
     if not name:
-        raise UsageError("The script '' does not exist.", _USAGE)
+        raise UsageError("The script '' does not exist.", USAGE)
     path = Path(name, "__main__.py") if os.path.isdir(name) else Path(name)
     if not stamps.is_file(path):
         problem = "is not a regular file" if os.path.exists(path) else "does not exist"
-        raise UsageError(f"The script {str(path)!r} {problem}.", _USAGE)
+        raise UsageError(f"The script {str(path)!r} {problem}.", USAGE)
     if path.stat().st_size > _LARGEST_SOURCE_BYTES and not notebooks.is_notebook(path):
         raise UsageError(
             f"{path} is larger than {format_size(_LARGEST_SOURCE_BYTES)}, the most that `run` reads of a script.",

@@ -9,7 +9,7 @@ from gpudoctor.model.record import Record
 _INTERPRETER = re.compile(r"(?:python3?|py|python(3\.\d+))(?:\.exe)?")
 _SIMPLE_FLAGS = re.compile(r"-[bBOuq]+|-[WX].+")
 _FLAGS_WITH_A_VALUE = ("-W", "-X")
-_USAGE = "Usage: gpudoctor run [OPTIONS] SCRIPT [ARGUMENTS], or -m MODULE in place of SCRIPT."
+USAGE = "Usage: gpudoctor run [OPTIONS] SCRIPT [ARGUMENTS], or -m MODULE in place of SCRIPT."
 
 
 class CommandLine(Record):
@@ -40,10 +40,10 @@ def without_interpreter(script: str, arguments: list[str], is_module: bool) -> C
         elif _SIMPLE_FLAGS.fullmatch(word):
             flags.append(word)
         elif word.startswith("-"):
-            raise UsageError(f"`gpudoctor run` cannot pass {word} to Python.", _USAGE)
+            raise UsageError(f"`gpudoctor run` cannot pass {word} to Python.", USAGE)
         else:
             return CommandLine(word, list(words), is_module, tuple(flags), interpreter[1])
-    raise UsageError(f"No script follows `{script}`.", _USAGE)
+    raise UsageError(f"No script follows `{script}`.", USAGE)
 
 
 def _is_a_script(name: str) -> bool:

@@ -21,3 +21,10 @@ def format_size(count: float) -> str:
     if count >= 1 << 20:
         return f"{count / (1 << 20):.0f} MiB"
     return f"{count / 1024:.0f} KiB"
+
+
+def format_quantity(count: int, noun: str) -> str:
+    """Return "1 package" or "3 packages", for a noun whose plural ends in s."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count} {noun}s"

@@ -14,7 +14,7 @@ from gpudoctor.bench.fit.plans import FitPlan
 from gpudoctor.model.errors import GpuDoctorError, UsageError
 from gpudoctor.model.machine import Python
 from gpudoctor.model.record import Record
-from gpudoctor.proof import run_payload
+from gpudoctor.proof import merge_messages, run_payload
 from gpudoctor.text import hide_secrets
 
 DRIVER_BYTES = 750 * 10**6
@@ -119,9 +119,7 @@ def fit_model(
         "alternatives": plans.alternatives(plan, card.dtype_16_bit),
     }
     verdict = run_payload(_require_transformers(python), "fit", msgspec.to_builtins(job), timeout, on_stage)
-    reported: dict[str, Any] = {}
-    for message in verdict.messages:
-        reported.update(message)
+    reported = merge_messages(verdict.messages)
     if verdict.outcome != "passed":
         hint = _HINTS.get(reported.get("cause", ""), _UNTRACEABLE_HINT)
         if verdict.stage == "importing transformers":

@@ -7,7 +7,7 @@ from gpudoctor.bench.results import FORMATS, DeviceHint, DeviceResult, SweepResu
 from gpudoctor.bench.script.runs import InspectedStep, ScriptRun
 from gpudoctor.bench.verdict import AUTOCAST_ADVICE, describe_size
 from gpudoctor.model.record import Record
-from gpudoctor.text import format_size
+from gpudoctor.text import format_quantity, format_size
 
 _WAITING_SHARE = 0.3
 _TRANSFER_SHARE = 0.15
@@ -129,7 +129,8 @@ def _transfer_hints(evidence: ScriptEvidence) -> Iterator[DeviceHint]:
     if repeats_a_large_copy or copies_cost_much or step.copy_count >= _MANY_COPIES:
         text = (
             f"Every step copies {format_size(step.copy_bytes)} between the CPU and the GPU, in "
-            f"{_times(step.copy_count, 'call')} and {format_number(step.copy_ms, 2)} ms{_location(step, 'copy')}. "
+            f"{format_quantity(step.copy_count, 'call')} and {format_number(step.copy_ms, 2)} ms"
+            f"{_location(step, 'copy')}. "
         )
         if repeats_a_large_copy:
             text += "The same data goes each time, so move it to the GPU once, before the loop."
@@ -147,16 +148,10 @@ def _reads_cost_much(evidence: ScriptEvidence) -> bool:
 def _read_hint(step: InspectedStep) -> DeviceHint:
     return DeviceHint(
         "reads-every-step",
-        f"Every step reads {_times(step.read_count, 'number')} back from the GPU, as .item() does"
+        f"Every step reads {format_quantity(step.read_count, 'number')} back from the GPU, as .item() does"
         f"{_location(step, 'read')}, and each read waits for the GPU to finish. "
         "Add the numbers up as tensors, and read them only now and then.",
     )
-
-
-def _times(count: int, noun: str) -> str:
-    if count == 1:
-        return f"1 {noun}"
-    return f"{count} {noun}s"
 
 
 def _too_small_hint(step: InspectedStep, sweep: SweepResult | None, *, alone: bool) -> DeviceHint:

@@ -11,7 +11,7 @@ import msgspec
 from gpudoctor.bench.target import BenchTarget
 from gpudoctor.model.errors import GpuDoctorError, UsageError
 from gpudoctor.model.record import Record
-from gpudoctor.proof import run_payload
+from gpudoctor.proof import merge_messages, run_payload
 from gpudoctor.system.host import user_environment
 from gpudoctor.text import hide_secrets
 
@@ -163,9 +163,7 @@ def run_script(
         directory=Path.cwd(),
     )
 
-    fields: dict[str, Any] = {}
-    for message in verdict.messages:
-        fields.update(message)
+    fields = merge_messages(verdict.messages)
     fields["steps"] = [message["step"] for message in verdict.messages if "step" in message]
     fields["inspected"] = _combine_inspections(verdict.messages)
     fields.update(outcome=verdict.outcome, detail=hide_secrets(verdict.detail), log=hide_secrets(verdict.log))

@@ -54,9 +54,7 @@ def explain(
 def _open_stdin() -> BinaryIO:
     if sys.stdin is None:
         return io.BytesIO()
-    if sys.stdin.isatty():
-        end = "Ctrl-Z and Enter" if sys.platform == "win32" else "Ctrl-D"
-        output.print_stderr(f"Paste the error, then press {end} on an empty line. Ctrl-C cancels.")
+    output.ask_for_paste("error")
     return sys.stdin.buffer
 
 

@@ -9,7 +9,7 @@ import msgspec
 from gpudoctor.cli import views
 from gpudoctor.cli.output import Rows
 from gpudoctor.model.application import Downgrade
-from gpudoctor.text import format_size
+from gpudoctor.text import format_quantity, format_size
 
 _PACKAGES_NAMED = 6
 _PACKAGES_IN_A_HEADLINE = 2
@@ -135,7 +135,7 @@ def _describe_size(changes: Mapping[str, str | None], download_bytes: int | None
     count = sum(version is not None for version in changes.values())
     if not count:
         return "every package is there already"
-    packages = "1 package" if count == 1 else f"{count} packages"
+    packages = format_quantity(count, "package")
     if download_bytes is None:
         return f"{packages}, a download of unknown size"
     if download_bytes == 0:

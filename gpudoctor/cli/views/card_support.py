@@ -10,7 +10,8 @@ from gpudoctor.cli import output, views
 from gpudoctor.cli.output import Row, Rows
 from gpudoctor.cli.views.db import describe_origin
 from gpudoctor.cli.views.grid import NOT_APPLICABLE, print_grid
-from gpudoctor.plan.support import SYSTEM_TITLES, CardSupport, RouteSummary, Support
+from gpudoctor.model.machine import SYSTEM_TITLES
+from gpudoctor.plan.support import CardSupport, RouteSummary, Support
 
 _EVIDENCE = {
     "documented": "documented by its makers",

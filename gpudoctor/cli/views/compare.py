@@ -10,7 +10,7 @@ from gpudoctor.model.record import Record
 from gpudoctor.report.compare import Difference, Outlier, ReportComparison, has_usual_value
 from gpudoctor.report.compare.sources import DamagedReport
 from gpudoctor.report.compare.wording import contrast, fold
-from gpudoctor.text import strip_escapes
+from gpudoctor.text import format_quantity, strip_escapes
 
 _WIDEST_FIELD = 30
 _NARROWEST_TERMINAL = 40
@@ -54,7 +54,7 @@ def _print_side_by_side(result: ReportComparison) -> None:
         rows.append([difference.field, *contrast(values)])
     _print_table(rows, header_style="bold")
     print_stdout()
-    print_stdout(f"{_counted(len(result.differences), 'difference')}.", "bold")
+    print_stdout(f"{format_quantity(len(result.differences), 'difference')}.", "bold")
 
 
 def _print_outliers(result: ReportComparison, limits: _ListLimits) -> None:
@@ -124,13 +124,7 @@ def _print_damaged(damaged: Sequence[DamagedReport], limits: _ListLimits) -> Non
 
 def _print_omitted(count: int, limit: int | None, noun: str) -> None:
     if limit is not None and count > limit:
-        print_stdout(f"  and {_counted(count - limit, f'more {noun}')}; --all shows them", "dim")
-
-
-def _counted(count: int, noun: str) -> str:
-    if count == 1:
-        return f"1 {noun}"
-    return f"{count} {noun}s"
+        print_stdout(f"  and {format_quantity(count - limit, f'more {noun}')}; --all shows them", "dim")
 
 
 def _print_table(rows: Sequence[Sequence[str]], indent: int = 0, header_style: str = "") -> None:

@@ -11,6 +11,7 @@ from gpudoctor.cli import output
 from gpudoctor.cli.output import Row, Rows
 from gpudoctor.cli.views import labelled
 from gpudoctor.system import paths
+from gpudoctor.text import format_quantity
 
 if TYPE_CHECKING:
     from gpudoctor.db.update import DatabaseChange
@@ -26,14 +27,8 @@ def describe_origin(origin: Origin) -> str:
     if origin.update:
         text += f" from {origin.update}"
     if origin.overlays:
-        text += f" with your {_count(len(origin.overlays), 'overlay')}"
+        text += f" with your {format_quantity(len(origin.overlays), 'overlay')}"
     return text
-
-
-def _count(number: int, noun: str) -> str:
-    if number == 1:
-        return f"1 {noun}"
-    return f"{number} {noun}s"
 
 
 def _print_rows(rows: dict[str, str | None]) -> None:
@@ -90,7 +85,7 @@ def print_verification(result: "Verification") -> None:
         output.print_stdout(
             Rows(tuple(Row("problem", warning, "bold red", 11) for warning in result.warnings))
         )
-        state = f"has {_count(len(result.warnings), 'problem')}"
+        state = f"has {format_quantity(len(result.warnings), 'problem')}"
     db = result.catalog.db
     output.print_stdout(
         f"The {describe_origin(result.catalog.origin)} {state}: "

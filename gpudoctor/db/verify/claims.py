@@ -76,7 +76,7 @@ class ClaimChecker:
         self._reader = reader
         self._catalog = catalog
         self._may_ask = may_ask
-        self._pythons = pythons_within(claim.build.span.python or claim.build.series.python)
+        self._pythons = pythons_within(claim.build.python)
 
     def run(self, open_wheels: bool) -> list[Check]:
         """Check every part of the claim. Without `open_wheels`, only by the files' names."""
@@ -132,7 +132,7 @@ class ClaimChecker:
         return [text for text in (*in_step, *build.span.requires) if text not in build.companions]
 
     def _is_this_build(self, version: Version) -> bool:
-        is_nightly = "*" in self._build.local
+        is_nightly = self._build.is_nightly
         if version.is_prerelease and not is_nightly:
             return False
         return version.release == numbers(self._build.release) and self._build.has_suffix_of(str(version))
@@ -155,7 +155,7 @@ class ClaimChecker:
         yield from self._check_glibc(wheels, "the wheels need")
 
     def _check_glibc(self, files: list[File], subject: str) -> _Results:
-        claimed = max(self._build.series.glibc, self._build.span.glibc or "", key=numbers)
+        claimed = self._build.glibc
         relevant = [file for file in files if missing_pythons([file], self._pythons) != self._pythons]
         needed = required_glibc(relevant)
         if needed:
@@ -200,7 +200,7 @@ class ClaimChecker:
     def _conflicting_pin(self, companion: File) -> Requirement | None:
         """Return the companion's requirement on the framework, if this build does not satisfy it."""
         build = self._build
-        is_nightly = "*" in build.local
+        is_nightly = build.is_nightly
         if is_nightly:
             return None
         for requirement in self._reader.requirements(companion):
@@ -259,7 +259,7 @@ class ClaimChecker:
     def _vendor_requirements(self) -> list[Requirement]:
         build = self._build
         texts = [text.format(release=build.release, devices="x") for text in build.line.vendor_requires]
-        for name in (*build.line.vendor_packages, *build.span.vendor_packages):
+        for name in build.vendor_packages:
             if "{arch}" in name:
                 texts += [name.format(arch=target) for target in build.targets]
             else:

@@ -85,7 +85,7 @@ def _newest_claims(claims: Sequence[BuildClaim]) -> list[BuildClaim]:
         build = claim.build
         # A pinned add-on, such as torchvulkan, decides its line's releases; a nightly has none.
         is_pinned = build.line.vendor_requires or any("==" in text for text in build.span.requires)
-        is_nightly = "*" in build.local
+        is_nightly = build.is_nightly
         if is_pinned or is_nightly:
             continue
         # PyPI has one torch for a platform, which in time moves from line to line.

@@ -4,13 +4,11 @@ from msgspec.structs import replace
 
 from gpudoctor.catalog import Catalog
 from gpudoctor.catalog.describe import describe
+from gpudoctor.explain.log import ends_of
 from gpudoctor.explain.paste import cards, packages, system
 from gpudoctor.model.machine import Gpu, Machine, Nvidia, Os, Python, System
 from gpudoctor.model.record import Record
 from gpudoctor.model.versions import numbers
-
-_READ = 128 << 10
-"""How many characters at each end of a paste are searched for facts."""
 
 
 class Paste(Record):
@@ -32,8 +30,7 @@ class Paste(Record):
 
 def read(text: str, assumed_os: Os, catalog: Catalog) -> Paste:
     """Return the facts in a paste."""
-    if len(text) > 2 * _READ:
-        text = f"{text[:_READ]}\n{text[-_READ:]}"
+    text = ends_of(text)
     os = system.operating_system(text)
     found = cards.read(text, catalog)
     if os is None and any(gpu.vendor == "apple" for gpu in found.gpus):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import re
-import sys
 import warnings
-from collections import Counter
 from typing import Iterator
+
+from ..proving import count_bridge_fallbacks
 
 _FALLBACK = re.compile(
     r"fall(s|ing)? ?back\b.*\bCPU|Silent fallback|runs on the CPU", re.IGNORECASE | re.DOTALL
@@ -41,17 +41,9 @@ def collect() -> Iterator[set[str]]:
         if operation:
             operations.add(operation)
 
-    counts_before = _copy_bridge_counts()
+    counts_before = count_bridge_fallbacks()
     with warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)
         warnings.showwarning = record_warning
         yield operations
-    operations.update(_copy_bridge_counts() - counts_before)
-
-
-def _copy_bridge_counts() -> Counter[str]:
-    """Return the Vulkan bridge's count of each fallback. The bridge counts these warnings and hides them."""
-    bridge = sys.modules.get("_gpudoctor.bridge.fallbacks")
-    if bridge is None:
-        return Counter()
-    return Counter(bridge._counts)
+    operations.update(count_bridge_fallbacks() - counts_before)

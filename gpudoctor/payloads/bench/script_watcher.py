@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import importlib
 import math
 import os
@@ -14,6 +13,7 @@ from typing import Any, Callable
 
 import torch
 
+from ..bridge.patching import wrap
 from ..channel import Failure, send
 from .script_inspection import StepInspection
 
@@ -59,11 +59,11 @@ class StepWatcher:
         if not hasattr(optimizers, "register_optimizer_step_post_hook"):
             raise Failure(f"watching a script needs torch 2.0 or later, and this is {torch.__version__}")
         optimizers.register_optimizer_step_post_hook(self._after_optimizer_step)
-        _wrap(torch.optim.Optimizer, "add_param_group", self._add_param_group)
-        _wrap(torch.autograd, "backward", self._backward)
-        _wrap(getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler), "scale", self._scale_loss)
-        _wrap(torch.utils.data.DataLoader, "__iter__", self._load)
-        _wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", self._load)
+        wrap(torch.optim.Optimizer, "add_param_group", self._add_param_group)
+        wrap(torch.autograd, "backward", self._backward)
+        wrap(getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler), "scale", self._scale_loss)
+        wrap(torch.utils.data.DataLoader, "__iter__", self._load)
+        wrap(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__", self._load)
         self._first_call_hook = torch.nn.modules.module.register_module_forward_pre_hook(self._on_first_call)
         warnings.filterwarnings("ignore", "Using `torch.compile.*global hooks")
 
@@ -206,17 +206,6 @@ class StepWatcher:
         self.finish()
         send(outcome="passed", stopped=True)
         os._exit(0)
-
-
-def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """Turn calls of a function or method into `wrapper(original, *args, **kwargs)`."""
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    def wrapped(*args: Any, **kwargs: Any) -> Any:
-        return wrapper(original, *args, **kwargs)
-
-    setattr(owner, name, wrapped)
 
 
 def _hide_gpus() -> None:

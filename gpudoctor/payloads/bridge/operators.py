@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from .kernels import DISPATCH_KEY, has_kernel
+
 # Registrations last only as long as their library.
 _library = torch.library.Library("aten", "IMPL")
 
@@ -48,7 +50,7 @@ _COMPOSITES = {"_thnn_fused_lstm_cell": _lstm_cell, "_thnn_fused_gru_cell": _gru
 def install() -> None:
     """Register each composite, unless this release of torchvulkan has a kernel for it."""
     for name, composite in _COMPOSITES.items():
-        if not torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "PrivateUse1"):
+        if not has_kernel(name):
             # Inference mode skips the autograd key.
-            for key in ("AutogradPrivateUse1", "PrivateUse1"):
+            for key in (f"Autograd{DISPATCH_KEY}", DISPATCH_KEY):
                 _library.impl(name, composite, key)

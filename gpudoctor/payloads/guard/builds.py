@@ -23,8 +23,12 @@ def installed_versions() -> dict[str, str]:
         stem, suffix = os.path.splitext(entry)
         if suffix == ".dist-info":
             name, _, version = stem.rpartition("-")
-            versions[name.lower().replace("_", "-").replace(".", "-")] = version
+            versions[normalise_name(name)] = version
     return versions
+
+
+def normalise_name(name: str) -> str:
+    return name.lower().replace("_", "-").replace(".", "-")
 
 
 def builds_in_place(installed: dict[str, str]) -> list[dict[str, Any]]:

@@ -145,7 +145,9 @@ class _InstallGuard:
                     self._refuse(name, _REINSTALL)
             raise
         with _failure_is_reported():
-            self._to_install = {_normalise(each.name) for each in result.all_requirements if each.name}
+            self._to_install = {
+                builds.normalise_name(each.name) for each in result.all_requirements if each.name
+            }
         if reinstalls:
             self._stop_swap_of_same_version()
         return result
@@ -161,7 +163,7 @@ class _InstallGuard:
 
     def _note_upgrades(self, requested: Any) -> None:
         for requirement in requested:
-            name = _normalise(requirement.name or "")
+            name = builds.normalise_name(requirement.name or "")
             if name in self._pins and not requirement.constraint:
                 self._refuse(name, f"--upgrade leaves it as it is; use `gpudoctor install {name} --upgrade`.")
 
@@ -192,7 +194,3 @@ class _InstallGuard:
         reasons = self._refused.setdefault(name, [])
         if reason not in reasons:
             reasons.append(reason)
-
-
-def _normalise(name: str) -> str:
-    return name.lower().replace("_", "-").replace(".", "-")
