@@ -41,7 +41,8 @@ def measure(command: list[str], variables: dict[str, str], terminal: bool) -> Me
     seconds = time.perf_counter() - start
     os.close(reader)
     child.returncode = os.waitstatus_to_exitcode(status)
-    if b"Python" not in printed or b"Traceback" in printed:
+    has_crashed = b"Traceback" in printed or b"failed unexpectedly" in printed
+    if has_crashed or b"Python" not in printed:
         sys.exit(f"{' '.join(command)} failed:\n{printed.decode(errors='replace')}")
     return Measurement(seconds, usage.ru_maxrss * 1024 / 1e6)
 
