@@ -74,7 +74,7 @@ def prove_installed(
         proofs[0] = replace(proofs[0], packages=packages)
         findings = [finding for finding in findings if finding.code != PACKAGE_FAILED]
         failures += package_findings(packages, catalog)
-    return CheckResult(machine, rank([*findings, *failures]), proofs)
+    return replace(result, findings=rank([*findings, *failures]), proofs=proofs)
 
 
 def _obstacle(backend: Backend, findings: list[Finding]) -> str | None:

@@ -8,26 +8,26 @@ from typer.core import TyperGroup
 
 from gpudoctor.cli.global_options import add_global_options
 
-COMMANDS = {
-    "check": "check",
-    "explain": "explain",
-    "fix": "fix",
-    "install": "install",
-    "run": "run",
-    "bench": "bench",
-    "tune": "tune",
-    "fit": "fit",
-    "report": "report",
-    "compare": "compare",
-    "export": "export",
-    "download": "download",
-    "db": "db",
-    "undo": "undo",
-    "detach": "detach",
-    "clean": "clean",
-    "completion": "completion",
-}
-"""Each command, in the order of --help, and the module in `commands/` that has the function of its name."""
+COMMANDS = (
+    "check",
+    "explain",
+    "fix",
+    "install",
+    "run",
+    "bench",
+    "tune",
+    "fit",
+    "report",
+    "compare",
+    "export",
+    "download",
+    "db",
+    "undo",
+    "detach",
+    "clean",
+    "completion",
+)
+"""Each command has a module and a function of its name in `commands/`."""
 
 _TAKE_A_SCRIPT = ("run", "bench", "tune")
 """The options after these commands' script are the script's."""
@@ -43,7 +43,7 @@ def application(commands: Iterable[str] = COMMANDS) -> TyperGroup:
         context_settings={"help_option_names": []},
     )
     for name in commands:
-        module = importlib.import_module(f"gpudoctor.cli.commands.{COMMANDS[name]}")
+        module = importlib.import_module(f"gpudoctor.cli.commands.{name}")
         command = getattr(module, name)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)

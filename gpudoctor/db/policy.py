@@ -251,9 +251,9 @@ def overlay_may_set(name: str, value: str) -> bool:
     """Tell whether one of the user's overlays may set an environment variable to this value."""
     if may_set(name, value):
         return True
-    is_a_gpu_librarys = _matches(r"[A-Z0-9_]+", name) and name.startswith(_SWITCH_PREFIXES)
+    belongs_to_gpu_library = _matches(r"[A-Z0-9_]+", name) and name.startswith(_SWITCH_PREFIXES)
     is_dangerous = _LOADS_CODE.search(name) or _REMOVES_PROTECTION.search(name)
-    return is_a_gpu_librarys and not is_dangerous and _is_number_or_truth_value(value)
+    return belongs_to_gpu_library and not is_dangerous and _is_number_or_truth_value(value)
 
 
 def _is_number_or_truth_value(text: str) -> bool:

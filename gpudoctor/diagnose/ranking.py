@@ -56,6 +56,7 @@ def has_error(findings: Iterable[Finding]) -> bool:
 
 
 def _precedence(finding: Finding) -> tuple[int, bool]:
+    # Within its severity, an overlap of a framework's variants comes first.
     # While two variants of a framework share its files, nothing else that is seen of it can be trusted.
     variants_clash = finding.code == "packages-overlap" and finding.cure is not None
     return _SEVERITIES.index(finding.severity), not variants_clash

@@ -81,7 +81,7 @@ class Downloader:
         A server's failure is no reason to take a worse build, so that is an error too.
         """
         framework = job.request.framework
-        self._refuse_lesser_after_outage(framework)
+        self._raise_if_better_build_had_outage(framework)
         backends = set()
         for bundle in self._bundles:
             if bundle.candidate.framework == framework and not bundle.problem:
@@ -94,7 +94,7 @@ class Downloader:
             hint += " --backend cpu uses the CPU instead."
         raise GpuDoctorError(f"No build of {wanted} is available. Nothing was downloaded.", hint)
 
-    def _refuse_lesser_after_outage(self, framework: str) -> None:
+    def _raise_if_better_build_had_outage(self, framework: str) -> None:
         for bundle in self._bundles:
             if bundle.candidate.framework != framework:
                 continue

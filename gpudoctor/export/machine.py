@@ -53,7 +53,9 @@ def plan_export(
     if installed:  # even in a system Python, which a plan would otherwise replace by a new venv
         options = replace(options, system=True)
     jobs = prepare(machine, packages, options, reporter, catalog, foreign=not is_this_machine)
-    jobs = ApplicationPlanner(options, reporter, catalog, not is_this_machine, from_scratch).fit(jobs)
+    jobs = ApplicationPlanner(
+        options, reporter, catalog, foreign=not is_this_machine, from_scratch=from_scratch
+    ).fit(jobs)
     resolved = jobs[-1].request.resolved
     if resolved.problem and not resolved.problem.out_of_reach:
         raise resolved.problem.as_error()

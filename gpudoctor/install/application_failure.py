@@ -107,7 +107,7 @@ def unresolved_problem(
 def application_error(error: AttemptError, request: Request, catalog: Catalog) -> GpuDoctorError | None:
     """Return the error that ends the install, if an attempt failed at one of the application's own packages."""
     package = failed_package(f"{error.detail}\n{error.log}")
-    if package is None or not request.application or _belongs_to_a_build(package, catalog):
+    if package is None or not request.application or _is_framework_or_its_library(package, catalog):
         return None
     was_built_from_source = NOT_COMPILED in error.detail  # as the user's own project is
     is_known = package in request.origins or package in request.resolved.versions
@@ -148,7 +148,7 @@ def _project_problem(error: UvError, request: Request) -> ApplicationProblem | N
     )
 
 
-def _belongs_to_a_build(package: str, catalog: Catalog) -> bool:
+def _is_framework_or_its_library(package: str, catalog: Catalog) -> bool:
     is_library = matches_any(package, (*catalog.db.stack_packages, *catalog.db.vendor_only))
     return is_library or framework_of_package(package, catalog) is not None
 

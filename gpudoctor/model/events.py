@@ -35,7 +35,10 @@ class _Planned(TypedDict):
 
 
 class Candidate(_Planned, total=False):
-    """One build, with the keys that `--json` gives it. The first four of these come once it has been resolved."""
+    """One build, with the keys that `--json` gives it.
+
+    `source`, `download_bytes`, `changes` and `problem` are added once it has been resolved.
+    """
 
     source: str | None
     download_bytes: int | None

@@ -204,7 +204,7 @@ class DeviceNode(Record):
     group: str | None = None
     gid: int | None = None
     joined: bool = False
-    """The user is listed in that group, but you logged in before you were added."""
+    """The user is in that group, but logged in before being added."""
 
 
 class System(Record):

@@ -25,13 +25,6 @@ class WheelNeeds(Record):
     runtime: str = ""
     new_abi: bool | None = None
 
-    @property
-    def torch_bound(self) -> str:
-        """The specifier that torch must meet."""
-        if not self.torch:
-            return ""
-        return f">={self.torch}" if self.or_later else f"=={self.torch}.*"
-
     def __str__(self) -> str:
         parts = []
         if self.torch:

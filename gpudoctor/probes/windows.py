@@ -130,7 +130,7 @@ def cards(
 def _card(device: Device, adapter: DisplayAdapter, catalog: Catalog) -> Gpu:
     """Combine a device with its adapter. The driver's registry values win over DXGI's."""
     if device.problem in _NO_DRIVER or device.service.lower() == _FALLBACK_DRIVER:
-        # It is called "Microsoft Basic Display DisplayAdapter" or "3D Video Controller" then.
+        # It is called "Microsoft Basic Display Adapter" or "3D Video Controller" then.
         unnamed = adapters.as_gpu(DisplayAdapter("", adapter.pci_id), catalog, device.slot)
         return replace(unnamed, driver="")
     memory_mib = _memory_mib(device) or adapter.memory_mib

@@ -14,7 +14,7 @@ from gpudoctor.db.load import load_catalog
 from gpudoctor.model.errors import GpuDoctorError
 from gpudoctor.model.machine import Gpu
 from gpudoctor.payloads.bench import fallbacks
-from gpudoctor.payloads.bench.task import out_of_memory, unsupported
+from gpudoctor.payloads.bench.task import is_out_of_memory, is_unsupported
 from gpudoctor.system import paths
 from tests.support.machines import put
 
@@ -144,14 +144,14 @@ def test_the_precision_to_use(tflops, expected):
     ],
 )
 def test_fallback_warnings(warning, expected):
-    assert fallbacks.named(warning) == expected
+    assert fallbacks.find_operation(warning) == expected
 
 
 def test_running_out_of_memory_is_told_from_other_errors():
     for words in ("HIP out of memory.", "RESOURCE_EXHAUSTED: ...", "UR_RESULT_ERROR_OUT_OF_DEVICE_MEMORY"):
-        assert out_of_memory(RuntimeError(words))
-    assert out_of_memory(MemoryError())
-    assert not out_of_memory(RuntimeError("CUDA error: an illegal memory access was encountered"))
+        assert is_out_of_memory(RuntimeError(words))
+    assert is_out_of_memory(MemoryError())
+    assert not is_out_of_memory(RuntimeError("CUDA error: an illegal memory access was encountered"))
 
 
 @pytest.mark.parametrize(
@@ -166,7 +166,7 @@ def test_running_out_of_memory_is_told_from_other_errors():
     ],
 )
 def test_a_missing_number_format_is_told_from_other_errors(words, expected):
-    assert unsupported(RuntimeError(words)) == expected
+    assert is_unsupported(RuntimeError(words)) == expected
 
 
 def test_a_loss_is_worded_as_one():

@@ -50,8 +50,7 @@ def check(
         from gpudoctor.cli.views.progress import Terminal
 
         with Terminal().showing() as terminal:
-            proven = prove_installed(result, catalog, timeout, terminal.working)
-        result = replace(proven, recipe=result.recipe)
+            result = prove_installed(result, catalog, timeout, terminal.working)
     invocation = _invocation(python, gpu, os, env, report)
     refusal = _note_unknown_names(unknown)
     if refusal is None:

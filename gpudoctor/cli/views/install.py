@@ -73,7 +73,7 @@ def show_result(
     for installed in installation.installed:
         show_packages(installed.packages)
     for installed in fallbacks:
-        show_fallback(installed.candidate, installed.passed_over, prefix, to_stdout=True)
+        _show_fallback(installed.candidate, installed.passed_over, prefix)
     for installed in installation.installed:
         slowness = describe_slowness(installed.proof or "")
         if slowness:
@@ -81,20 +81,17 @@ def show_result(
             output.print_stdout(slowness, "bold yellow")
 
 
-def show_fallback(
-    candidate: Mapping[str, Any], passed_over: tuple[PassedOver, ...], prefix: Path, to_stdout: bool
-) -> None:
+def _show_fallback(candidate: Mapping[str, Any], passed_over: tuple[PassedOver, ...], prefix: Path) -> None:
     """Print which better builds are not installed, and why. This comes last, where it is not missed."""
     command = f"gpudoctor install {candidate['framework']}"
     active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
     if prefix != Path(active or Path.cwd() / ".venv"):
         command += f" --python {as_typed(prefix)}"
-    show = output.print_stdout if to_stdout else output.print_stderr
-    show()
-    show(f"{candidate['name']} is not the best build for this machine.", "bold yellow")
+    output.print_stdout()
+    output.print_stdout(f"{candidate['name']} is not the best build for this machine.", "bold yellow")
     for entry in passed_over:
-        show(f"  {entry}")
-    show(way_back(passed_over, command))
+        output.print_stdout(f"  {entry}")
+    output.print_stdout(way_back(passed_over, command))
 
 
 def _show_how_to_go_on(changed: list[str], prefix: Path, catalog: Catalog) -> None:

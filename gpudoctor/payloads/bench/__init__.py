@@ -11,7 +11,7 @@ from typing import Any, Callable
 from ..channel import MAX_DETAIL_LENGTH, Failure, describe_error, report_errors, send
 from . import fallbacks, stress, sweep, training
 from .runner import FrameworkRunner
-from .task import BenchTask, out_of_memory, unsupported
+from .task import BenchTask, is_out_of_memory, is_unsupported
 
 _OPTIONAL_TASKS = ("fp16", "bf16")
 """A healthy device may lack these number formats."""
@@ -83,8 +83,8 @@ def _find_measurement(runner: FrameworkRunner, name: str) -> Callable[[Any, Benc
 
 
 def _classify_error(error: Exception, task: BenchTask) -> str:
-    if out_of_memory(error):
+    if is_out_of_memory(error):
         return "out-of-memory"
-    if task.name in _OPTIONAL_TASKS and unsupported(error):
+    if task.name in _OPTIONAL_TASKS and is_unsupported(error):
         return "unsupported"
     return "failed"

@@ -17,7 +17,7 @@ _LOG_PREFIX = re.compile(r"^\w+ \[[A-Z ]+\]: ")
 _MAX_NAME_LENGTH = 120
 
 
-def named(warning: str) -> str | None:
+def find_operation(warning: str) -> str | None:
     """Return the operation that a warning says has run on the CPU, or None for any other warning.
 
     If the warning names no operator, its first sentence is the name.
@@ -37,7 +37,7 @@ def collect() -> Iterator[set[str]]:
     operations: set[str] = set()
 
     def record_warning(message: object, *args: object, **kwargs: object) -> None:
-        operation = named(str(message))
+        operation = find_operation(str(message))
         if operation:
             operations.add(operation)
 

@@ -9,7 +9,7 @@ import torch
 
 from ..bridge.selection import is_software_device
 from ..channel import Failure
-from .task import BenchTask, out_of_memory
+from .task import BenchTask, is_out_of_memory
 from .torch_runner import TorchRunner
 
 _MIB = 1 << 20
@@ -88,7 +88,7 @@ def _fill_memory(
             )
             runner.wait_for(blocks[-1])
         except Exception as error:
-            if blocks and out_of_memory(error):
+            if blocks and is_out_of_memory(error):
                 return blocks, True
             raise
         task.send_heartbeat_if_due()

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..compare import TOLERANCE, relative_error
 from .runner import FrameworkRunner, MlpShape, Placement
-from .task import BenchTask, out_of_memory, require_small_error
+from .task import BenchTask, is_out_of_memory, require_small_error
 
 WIDTHS = (16, 128, 512, 2048)
 BATCHES = (16, 256, 2048)
@@ -39,7 +39,7 @@ def measure(runner: FrameworkRunner, task: BenchTask) -> None:
         try:
             point = _measure_point(runner, shape, task)
         except Exception as error:
-            if points and out_of_memory(error):
+            if points and is_out_of_memory(error):
                 task.report(stopped="memory")
                 return
             raise

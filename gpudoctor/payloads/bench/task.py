@@ -104,7 +104,7 @@ def require_small_error(error: float, *, tolerance: float, subject: str) -> None
         raise Failure(f"{subject} differ from the CPU's by {error:.1%}", "wrong-results")
 
 
-def out_of_memory(error: Exception) -> bool:
+def is_out_of_memory(error: Exception) -> bool:
     """Return whether an error says that memory ran out.
 
     This reads the error's text, because each backend and release has its own class for it, or none.
@@ -112,6 +112,6 @@ def out_of_memory(error: Exception) -> bool:
     return bool(_OUT_OF_MEMORY.search(f"{type(error).__name__} {error}"))
 
 
-def unsupported(error: Exception) -> bool:
+def is_unsupported(error: Exception) -> bool:
     """Return whether an error says that the backend does not support a number format."""
     return bool(_UNSUPPORTED.search(first_line(f"{type(error).__name__} {error}")))
